@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -54,7 +55,7 @@ class Codec:
         self._format = WireFormat([slot for slots in self._slots for slot in slots.values()])
         self.n_bytes = self._format.n_bytes
 
-    @property
+    @cached_property
     def quality(self) -> float | None:
         """The typical δ of the tensor that fares worst."""
         each = [c.typical_quality(size) for c, size, _ in self._tensors]
@@ -63,6 +64,8 @@ class Codec:
 
     def encode(self, rows: Rows, draws: Draws, minus: Rows | None = None) -> Message:
         """Of `rows`, or of their difference from `minus`, which is then never held whole."""
+        if self.is_lossless:
+            return Message([{"values": rows if minus is None else rows - minus}], draws)
         parts = [
             self._encode(each, rows[:, columns], None if minus is None else minus[:, columns], draws.child(i))
             for i, (each, _, columns) in enumerate(self._tensors)
@@ -112,6 +115,10 @@ class Codec:
             self.add(block, message, scale)
             target[rows] = block
 
+    def verbatim(self, message: Message) -> Rows | None:
+        """The rows that the message holds, if they need no decoding."""
+        return message.parts[0]["values"] if self.is_lossless else None
+
     def pack(self, message: Message) -> torch.Tensor:
         parts = zip(message.parts, self._slots, strict=True)
         return self._format.pack([fields[name] for fields, slots in parts for name in slots])
@@ -148,7 +155,7 @@ class Codec:
 
     def _goes_in_blocks(self, v: Rows) -> bool:
         """Long rows go to different cores, a few at a time, so that their temporaries stay small."""
-        return v.shape[1] >= LONG_ROW and v.shape[0] > 1 and suits_numpy(v) and not self.is_lossless
+        return v.shape[1] >= LONG_ROW and v.shape[0] > 1 and suits_numpy(v)
 
     def _for_each_block(self, v: Rows, work: Callable[[slice], Outcome]) -> list[Outcome]:
         step = max(1, BLOCK // v.shape[1])

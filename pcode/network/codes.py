@@ -68,6 +68,9 @@ class Noisy(Codec):
     def kept(self, message: Message) -> torch.Tensor:
         return self.clean.kept(_without_noise(message))
 
+    def verbatim(self, message: Message) -> None:
+        return None
+
     def pack(self, message: Message) -> torch.Tensor:
         return self.clean.pack(_without_noise(message))
 

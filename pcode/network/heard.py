@@ -145,11 +145,18 @@ class Compressed(Heard):
     @property
     def _known(self) -> Rows:
         if self._decoded is None:  # not cached_property, whose lock in Python 3.11 would be held while waiting
-            self._decoded = self._codec.like.new_zeros(len(self._halo.known), self._codec.layout.width)
-            self._add_own(self._decoded, 1.0)
-            self._add_remote(self._decoded, 1.0)
+            self._decoded = self._decode()
             self._await(self._due)
         return self._decoded
+
+    def _decode(self) -> Rows:
+        is_whole = self._rows is None and not self._halo.routes.incoming
+        if is_whole and (known := self._codec.verbatim(self._message)) is not None:
+            return known
+        known = self._codec.like.new_zeros(len(self._halo.known), self._codec.layout.width)
+        self._add_own(known, 1.0)
+        self._add_remote(known, 1.0)
+        return known
 
     def _add_own(self, known: Rows, scale: float) -> None:
         self._add_rows(known[self._halo.own], scale)

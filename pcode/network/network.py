@@ -212,7 +212,7 @@ class Network:
                 rows = np.flatnonzero(senders)
                 z, minus, draws = z[rows], None if minus is None else minus[rows], Draws(draws.key, self.nodes[rows])
         with self._post.watch("compression"):
-            message = codec.encode(z, draws, minus) if len(z) else Message([])
+            message = codec.encode(z, draws, minus) if z.shape[0] else Message([])
         due = self._charge(halo, 8 * codec.n_bytes, senders, is_collective=to is not None)
         if len(self._in_flight) > 4:
             self._in_flight.pop(0).wait()
@@ -236,9 +236,10 @@ class Network:
         return self.clock.transmit(entries, bits)
 
     def _require_own_rows(self, x: Rows, width: int | None = None) -> None:
-        if x.ndim != 2 or x.shape[0] != len(self.nodes) or width not in (None, x.shape[1]):
+        shape = x.shape
+        if len(shape) != 2 or shape[0] != len(self.nodes) or width not in (None, shape[1]):
             wanted = f"{len(self.nodes)} × {width or 'any width'}"
-            raise InputError(f"The network takes a row for each node here ({wanted}), not the shape {tuple(x.shape)}.")
+            raise InputError(f"The network takes a row for each node here ({wanted}), not the shape {tuple(shape)}.")
 
 
 def _digest(row: torch.Tensor) -> bytes:

@@ -25,7 +25,7 @@ class KnownLoss(ABC):
         `targets` is nodes × batch, or 1 × batch when all nodes see the same. `outputs` may be overwritten.
         """
 
-    def coded(self, targets: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    def coded(self, targets: np.ndarray, outputs: int, dtype: np.dtype) -> np.ndarray:
         """The targets as `slope` takes them."""
         return targets
 
@@ -75,6 +75,15 @@ class CrossEntropy(ConvexLoss):
         slope[true] -= 1
         return np.log(total[:, 0]) - margin, slope
 
+    def coded(self, targets: np.ndarray, outputs: int, dtype: np.dtype) -> np.ndarray:
+        return np.arange(outputs)[:, None] == targets[:, None]
+
+    def slope(self, outputs: np.ndarray, coded: np.ndarray) -> np.ndarray:
+        outputs -= np.maximum.reduce(outputs, axis=1, keepdims=True)
+        slope = np.exp(outputs, out=outputs)
+        slope /= np.add.reduce(slope, axis=1, keepdims=True)
+        return np.subtract(slope, coded, out=slope)
+
     def curvature(self, slope: np.ndarray, targets: np.ndarray, change: np.ndarray) -> np.ndarray:
         probabilities = slope + (np.arange(slope.shape[1])[:, None] == targets[:, None])
         return probabilities * (change - (probabilities * change).sum(axis=1, keepdims=True))
@@ -91,12 +100,12 @@ class Logistic(ConvexLoss):
         return -F.logsigmoid(torch.where(targets >= self.first_positive, outputs, -outputs)).mean()
 
     def stacked(self, outputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        y = self.coded(targets, outputs.dtype)
+        y = self.coded(targets, 1, outputs.dtype)
         z = -outputs[:, 0] * y[:, 0]
         losses = np.log1p(np.exp(-np.abs(z))) + np.maximum(z, 0)
         return losses, np.exp(z - losses)[:, None] * -y
 
-    def coded(self, targets: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    def coded(self, targets: np.ndarray, outputs: int, dtype: np.dtype) -> np.ndarray:
         return 2 * (targets[:, None] >= self.first_positive).astype(dtype) - 1
 
     def slope(self, outputs: np.ndarray, coded: np.ndarray) -> np.ndarray:

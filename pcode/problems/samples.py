@@ -69,15 +69,17 @@ class PixelSamples(TensorSamples):
     ) -> None:
         super().__init__(pixels, targets)
         centre, spread = (np.array(values, dtype=np.float32).reshape(-1, 1, 1) for values in (mean, deviation))
-        self._scale, self._shift = 1 / (255 * spread), centre / spread
+        self._scale, self._shift = 1 / (255 * spread), -centre / spread
 
     def take(self, indices: np.ndarray) -> Batch:
         pixels = torch.from_numpy(self.inputs.numpy().take(indices, axis=0))  # thrice as quick as torch, on bytes
-        return self.normalise(pixels), self.targets[torch.from_numpy(indices)]
+        return self.normalise(pixels), torch.from_numpy(self.targets.numpy()[indices])
 
     def normalise(self, pixels: torch.Tensor) -> torch.Tensor:
-        values = np.multiply(pixels.numpy(), self._scale, dtype=np.float32)
-        return torch.from_numpy(np.subtract(values, self._shift, out=values))
+        values = pixels.numpy().astype(np.float32)
+        values *= self._scale
+        values += self._shift
+        return torch.from_numpy(values)
 
 
 class DatasetSamples(Samples):
