@@ -218,3 +218,13 @@ def test_refusals(name, flags, message):
 def test_every_argument_is_a_flag_and_a_pair_takes_those_of_both():
     assert {flag for name in compressors for flag in compressors.settings_of(name)} <= set(FLAGS)
     assert {"compress_k", "quantize_level"} <= set(compressors.settings_of("compress_top_k+quantize"))
+
+
+@pytest.mark.parametrize("compact", [False, True])
+def test_indices_are_exact_where_float32_would_round_them(compact):
+    size, places = 2**24 + 8, [3, 2**24 + 1, 2**24 + 3, 2**24 + 7]
+    v = torch.zeros(1, size)
+    v[0, places] = torch.tensor([1.0, -2.0, 3.0, -4.0])
+    codec = build_codec("compress_top_k", {"compress_k": 4, "compact_indices": compact}, Layout([(size,)]), v)
+    arrived = codec.unpack(codec.pack(codec.encode(v, draws_for(v))), draws_for(v))
+    assert arrived.parts[0]["indices"].tolist() == [places] and decoded(codec, arrived, v).equal(v)

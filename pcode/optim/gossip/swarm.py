@@ -54,7 +54,8 @@ class Swarm(Algorithm):
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
         add_scaled(x, -lr, self.direction(gradient(x)))
         link = self.network.random_links(0, one_edge=True)
-        for node, row, mean in zip(link.node, link.owner.tolist(), self.pair_means(link), strict=True):
+        for node, mean in zip(link.node, self.pair_means(link), strict=True):
+            row = node - self.network.nodes[0]
             if node == (self.progress.iteration - 1) % self.network.n:
                 self.anchor[row] = self.public[row] = x[row].sub_(self.anchor[row]).add_(mean)
             else:

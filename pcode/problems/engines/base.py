@@ -12,7 +12,7 @@ from pcode.problems.partitions import Shards
 from pcode.problems.problem import Problem, trainable
 from pcode.problems.samples import Batch
 from pcode.randomness import Key
-from pcode.rows import Rows, suits_numpy
+from pcode.rows import Rows
 from pcode.stopwatch import Stopwatch
 from pcode.workers import Workers
 
@@ -34,7 +34,7 @@ class Hardware:
 
     @property
     def is_plain(self) -> bool:
-        return suits_numpy(self.like) and not (self.devices or self.micro_batch_size or self.autocast)
+        return not (self.devices or self.micro_batch_size or self.autocast)
 
 
 @dataclass(slots=True)

@@ -5,7 +5,6 @@ on which others it is stacked with.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,69 +13,37 @@ from torch import nn
 
 from pcode.problems.batches import Group
 from pcode.problems.engines.base import Buffers, Engine, Hardware, Request, Scores
+from pcode.problems.engines.dense import Layer, dense_layers
 from pcode.problems.partitions import Shards
-from pcode.problems.problem import Problem, trainable
-from pcode.problems.samples import Batch, TensorSamples
+from pcode.problems.problem import Problem
+from pcode.problems.samples import Batch
 from pcode.rows import Rows
 
 FITS_IN_CACHE = 2**17  # numbers
-WORTH_KEEPING = 2**28  # numbers of a batch that comes again
+WORTH_KEEPING = 2**28  # numbers of a data set whose batches come again
 
 
 def _sigmoid(z: np.ndarray) -> np.ndarray:
+    if z[0].size >= 8192:  # torch's is twice as quick, but its last bits depend on the length: so a node at a time
+        for own in z:
+            torch.from_numpy(own).sigmoid_()
+        return z
     np.exp(np.negative(z, out=z), out=z)
     z += 1
-    return np.reciprocal(z, out=z)
+    return np.divide(1, z, out=z)
+
+
+def _sigmoid_slope(a: np.ndarray) -> np.ndarray:
+    slope = 1 - a
+    return np.multiply(slope, a, out=slope)
 
 
 # Each works in place, and its derivative is given in terms of its output.
 ACTIVATIONS: dict[type, tuple[Callable, Callable]] = {
-    nn.Sigmoid: (_sigmoid, lambda a: (1 - a) * a),
+    nn.Sigmoid: (_sigmoid, _sigmoid_slope),
     nn.Tanh: (lambda z: np.tanh(z, out=z), lambda a: 1 - a * a),
     nn.ReLU: (lambda z: np.maximum(z, 0, out=z), lambda a: a > 0),
 }
-
-
-@dataclass(frozen=True)
-class Layer:
-    shape: tuple[int, int, int]  # −1, outputs, inputs
-    weight: slice
-    bias: slice | None
-    activation: type | None
-
-
-def dense_layers(problem: Problem) -> list[Layer]:
-    """The layers of a model that is nothing but linear maps with activations between; none for any other problem."""
-    model, sets = problem.model, [s for s in (problem.train, problem.test) if s is not None]
-    modules = list(model) if type(model) is nn.Sequential else [model]
-    flattens = type(modules[0]) is nn.Flatten and (modules[0].start_dim, modules[0].end_dim) == (1, -1)
-    linears, activations = modules[flattens::2], [*map(type, modules[flattens + 1 :: 2]), None]
-    if (
-        problem.known_loss is None
-        or any([problem.penalty, problem.sampler, problem.metrics])
-        or any(not isinstance(s, TensorSamples) or s.augmented for s in sets)
-        or len(linears) != len(activations)
-        or any(type(linear) is not nn.Linear for linear in linears)
-        or any(activation not in ACTIVATIONS for activation in activations[:-1])
-        or any(m._forward_hooks or m._forward_pre_hooks or m._backward_hooks for m in model.modules())
-        or len(trainable(model)) != sum(1 + (linear.bias is not None) for linear in linears)
-    ):
-        return []
-    for samples in sets:
-        inputs = samples.take(np.arange(1))[0]
-        if not inputs.is_floating_point() or (inputs.flatten(1) if flattens else inputs).shape[1:] != (
-            linears[0].in_features,
-        ):
-            return []
-    columns = iter(problem.layout.columns)
-    return [
-        Layer(_shape(linear), next(columns), None if linear.bias is None else next(columns), activation)
-        for linear, activation in zip(linears, activations, strict=True)
-    ]
-
-
-def _shape(linear: Any) -> tuple[int, int, int]:
-    return -1, linear.out_features, linear.in_features
 
 
 class Arrays(NamedTuple):
@@ -84,6 +51,19 @@ class Arrays(NamedTuple):
     targets: np.ndarray
     coded: np.ndarray  # the targets, as the loss's slope takes them
     weights: Any  # of each sample in its node's mean: one number, or nodes × 1 × batch with 0 for padding
+    layers: list[Layer]  # as they apply to these inputs
+
+    def for_reuse(self) -> "Arrays":
+        """The same batch in a form that is slower to make, and quicker to use again and again."""
+        inputs, (first, *rest) = self.inputs, self.layers
+        if first.bias and first.shape[1] == 1:  # the bias is then just the weight of a constant input
+            inputs = np.concatenate([inputs, np.ones_like(inputs[:, :1])], axis=1)
+            first = Layer((-1, 1, inputs.shape[1]), slice(first.weight.start, first.bias.stop), None, first.activation)
+        if inputs.shape[2] >= inputs.shape[1]:  # BLAS is quicker along the longer side
+            inputs = np.ascontiguousarray(inputs)
+        else:
+            inputs = np.ascontiguousarray(inputs.mT).mT
+        return self._replace(inputs=inputs, layers=[first, *rest])
 
 
 class StackedEngine(Engine):
@@ -96,6 +76,7 @@ class StackedEngine(Engine):
         self._layers = dense_layers(problem)
         self._dtype = hardware.like.numpy().dtype
         self._widest = max(max(layer.shape) for layer in self._layers)
+        self._keeps = len(problem.train) * self._layers[0].shape[2] <= WORTH_KEEPING
 
     def rehearse(self, batch_sizes: set[int]) -> None:
         for samples in filter(None, (self.problem.train, self.problem.test)):
@@ -113,13 +94,13 @@ class StackedEngine(Engine):
             for start in range(share.start, share.stop, at_once):
                 part = slice(start, min(start + at_once, share.stop))
                 rows, batch = x[part], self._load(group, part)
-                signals = self._forward(rows, batch.inputs)
+                signals = _forward(rows, batch)
                 if scores:
                     found = self._scores(signals[-1].copy(), batch, with_tops=len(scores) > 1)[0]
                     for name, values in scores.items():
                         values.numpy()[group.rows][part] = found[name]
                 slope = self._loss.slope(signals.pop(), batch.coded)
-                self._backward(rows, signals, np.multiply(slope, batch.weights, out=slope), out[part])
+                _backward(rows, batch.layers, signals, np.multiply(slope, batch.weights, out=slope), out[part])
 
         self.hardware.workers.share(len(x), group.batch_size * self.layout.width, work)
 
@@ -131,10 +112,10 @@ class StackedEngine(Engine):
             found = []
             for start in range(share.start, share.stop, at_once):
                 part = slice(start, min(start + at_once, share.stop))
-                signals = self._forward(x.numpy()[part], arrays.inputs)
+                signals = _forward(x.numpy()[part], arrays)
                 scores, slope = self._scores(signals.pop(), arrays, with_tops=True)
                 if gradients is not None:
-                    self._backward(x.numpy()[part], signals, slope * arrays.weights, gradients.numpy()[part])
+                    _backward(x.numpy()[part], self._layers, signals, slope * arrays.weights, gradients.numpy()[part])
                 found.append(scores)
             return found
 
@@ -149,8 +130,8 @@ class StackedEngine(Engine):
         with self.hardware.watch("data"):
             indices, sizes = group.indices_of(part), None if group.sizes is None else group.sizes[part]
             arrays = self._arrays(self.problem.train.take(indices.ravel()), len(indices), sizes)
-        if group.loaded is not None and group.indices.size * self._layers[0].shape[2] <= WORTH_KEEPING:
-            group.loaded[name] = arrays
+        if group.loaded is not None and self._keeps:
+            arrays = group.loaded[name] = arrays.for_reuse()
         return arrays
 
     def _arrays(self, batch: Batch, nodes: int, sizes: np.ndarray | None = None) -> Arrays:
@@ -159,16 +140,8 @@ class StackedEngine(Engine):
         weights: Any = 1 / targets.shape[1]
         if sizes is not None:
             weights = ((np.arange(targets.shape[1]) < sizes[:, None]) / sizes[:, None])[:, None].astype(self._dtype)
-        return Arrays(inputs, targets, self._loss.coded(targets, self._dtype), weights)
-
-    def _forward(self, x: np.ndarray, inputs: np.ndarray) -> list[np.ndarray]:
-        signals = [inputs]
-        for layer in self._layers:
-            z = x[:, layer.weight].reshape(layer.shape) @ signals[-1]
-            if layer.bias:
-                z += x[:, layer.bias, None]
-            signals.append(ACTIVATIONS[layer.activation][0](z) if layer.activation else z)
-        return signals
+        coded = self._loss.coded(targets, self._layers[-1].shape[1], self._dtype)
+        return Arrays(inputs, targets, coded, weights, self._layers)
 
     def _scores(self, outputs: np.ndarray, batch: Arrays, with_tops: bool) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """Each node's means, and the slope of the loss. `outputs` is overwritten."""
@@ -179,12 +152,25 @@ class StackedEngine(Engine):
             return {name: np.add.reduce(v, axis=1, dtype=float) / v.shape[1] for name, v in each.items()}, slope
         return {name: np.add.reduce(v * batch.weights[:, 0], axis=1, dtype=float) for name, v in each.items()}, slope
 
-    def _backward(self, x: np.ndarray, signals: list[np.ndarray], slope: np.ndarray, out: np.ndarray) -> None:
-        for depth in reversed(range(len(self._layers))):
-            layer = self._layers[depth]
-            np.matmul(slope, signals[depth].transpose(0, 2, 1), out=out[:, layer.weight].reshape(layer.shape))
-            if layer.bias:
-                np.add.reduce(slope, axis=2, out=out[:, layer.bias])
-            if depth and (activation := self._layers[depth - 1].activation):
-                slope = x[:, layer.weight].reshape(layer.shape).transpose(0, 2, 1) @ slope
-                slope *= ACTIVATIONS[activation][1](signals[depth])
+
+def _forward(x: np.ndarray, batch: Arrays) -> list[np.ndarray]:
+    signals = [batch.inputs]
+    for layer in batch.layers:
+        z = x[:, layer.weight].reshape(layer.shape) @ signals[-1]
+        if layer.bias:
+            z += x[:, layer.bias, None]
+        signals.append(ACTIVATIONS[layer.activation][0](z) if layer.activation else z)
+    return signals
+
+
+def _backward(
+    x: np.ndarray, layers: list[Layer], signals: list[np.ndarray], slope: np.ndarray, out: np.ndarray
+) -> None:
+    for depth in reversed(range(len(layers))):
+        layer = layers[depth]
+        np.matmul(slope, signals[depth].mT, out=out[:, layer.weight].reshape(layer.shape))
+        if layer.bias:
+            np.add.reduce(slope, axis=2, out=out[:, layer.bias])
+        if depth and (activation := layers[depth - 1].activation):
+            slope = x[:, layer.weight].reshape(layer.shape).mT @ slope
+            slope *= ACTIVATIONS[activation][1](signals[depth])

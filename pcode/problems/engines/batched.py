@@ -1,0 +1,71 @@
+"""Dense networks on a GPU, many nodes to a kernel: launching kernels for each node would cost more than they do."""
+
+from collections.abc import Iterator
+
+import torch
+
+from pcode.problems.engines.base import Buffers, Engine, Hardware, Request, Scores, placed
+from pcode.problems.engines.dense import dense_layers
+from pcode.problems.partitions import Shards
+from pcode.problems.problem import Problem
+from pcode.problems.samples import Batch
+from pcode.rows import Rows
+
+AT_ONCE = 2**26  # numbers in one layer's signals
+
+
+class BatchedEngine(Engine):
+    def __init__(self, problem: Problem, shards: Shards, hardware: Hardware) -> None:
+        super().__init__(problem, shards, hardware)
+        assert problem.known_loss is not None
+        self._loss = problem.known_loss
+        self._layers = dense_layers(problem)
+        self._widest = max(max(layer.shape) for layer in self._layers)
+
+    def rehearse(self, batch_sizes: set[int]) -> None:
+        for samples in filter(None, (self.problem.train, self.problem.test)):
+            self._loss.require_fit(self._layers[-1].shape[1], samples.labels)
+
+    def gradients(self, request: Request) -> None:
+        group, scores = request.group, request.scores or {}
+        x, out = request.x[group.rows], request.out[group.rows]
+        for part in self._parts(len(x), group.batch_size):
+            with self.hardware.watch("data"):
+                indices = group.indices_of(part)
+                batch = self._placed(self.problem.train.take(indices.ravel()), len(indices))
+            found = self._scores(x[part], batch, out[part], with_tops=len(scores) > 1)
+            for name, values in scores.items():
+                values[group.rows][part] = found[name]
+
+    def measure(self, x: Rows, buffers: Buffers, batch: Batch, gradients: Rows | None) -> Scores:
+        shared = self._placed(batch, 1)
+        found = [
+            self._scores(x[part], shared, None if gradients is None else gradients[part], with_tops=True)
+            for part in self._parts(len(x), len(batch[1]))
+        ]
+        return {name: torch.cat([scores[name] for scores in found]) for name in found[0]}
+
+    def _parts(self, nodes: int, batch_size: int) -> Iterator[slice]:
+        step = max(1, AT_ONCE // (batch_size * self._widest))
+        return (slice(start, start + step) for start in range(0, nodes, step))
+
+    def _placed(self, batch: Batch, nodes: int) -> Batch:
+        """Inputs as nodes × batch × features, and targets as nodes × batch."""
+        inputs, targets = placed(batch, self.hardware.like.dtype, self.hardware.like.device)
+        return inputs.reshape(nodes, -1, self._layers[0].shape[2]), targets.reshape(nodes, -1)
+
+    def _scores(self, x: Rows, batch: Batch, gradients: Rows | None, with_tops: bool) -> Scores:
+        signals, targets = (part.expand(len(x), *part.shape[1:]) for part in batch)
+        with torch.set_grad_enabled(gradients is not None):
+            x = x.detach().requires_grad_()
+            tensors = iter(x.split(self.layout.sizes, dim=1))
+            for layer in self._layers:
+                signals = signals @ next(tensors).reshape(layer.shape).mT
+                signals = signals + next(tensors)[:, None] if layer.bias else signals
+                signals = layer.activation()(signals) if layer.activation else signals
+            losses = torch.vmap(self._loss)(signals, targets)
+            if gradients is not None:
+                (found,) = torch.autograd.grad(losses.sum(), x)
+                gradients.copy_(found)
+        tops = self._loss.top_scores(signals.detach().mT, targets) if with_tops else {}
+        return {"loss": losses.detach().double(), **{name: each.double().mean(dim=1) for name, each in tops.items()}}

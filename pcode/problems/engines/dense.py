@@ -1,0 +1,54 @@
+"""Recognising a dense network, whose nodes can be computed together."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from pcode.problems.problem import Problem, trainable
+from pcode.problems.samples import TensorSamples
+
+KNOWN_ACTIVATIONS = (nn.Sigmoid, nn.Tanh, nn.ReLU)
+
+
+@dataclass(frozen=True)
+class Layer:
+    shape: tuple[int, int, int]  # −1, outputs, inputs
+    weight: slice
+    bias: slice | None
+    activation: type | None
+
+
+def dense_layers(problem: Problem) -> list[Layer]:
+    """The layers of a model that is nothing but linear maps with activations between; none for any other problem."""
+    model, sets = problem.model, [s for s in (problem.train, problem.test) if s is not None]
+    modules = list(model) if type(model) is nn.Sequential else [model]
+    flattens = type(modules[0]) is nn.Flatten and (modules[0].start_dim, modules[0].end_dim) == (1, -1)
+    linears, activations = modules[flattens::2], [*map(type, modules[flattens + 1 :: 2]), None]
+    if (
+        problem.known_loss is None
+        or any([problem.penalty, problem.sampler, problem.metrics])
+        or any(not isinstance(s, TensorSamples) or s.augmented for s in sets)
+        or len(linears) != len(activations)
+        or any(type(linear) is not nn.Linear for linear in linears)
+        or any(activation not in KNOWN_ACTIVATIONS for activation in activations[:-1])
+        or any(m._forward_hooks or m._forward_pre_hooks or m._backward_hooks for m in model.modules())
+        or len(trainable(model)) != sum(1 + (linear.bias is not None) for linear in linears)
+    ):
+        return []
+    for samples in sets:
+        inputs = samples.take(np.arange(1))[0]
+        if not inputs.is_floating_point() or (inputs.flatten(1) if flattens else inputs).shape[1:] != (
+            linears[0].in_features,
+        ):
+            return []
+    columns = iter(problem.layout.columns)
+    return [
+        Layer(_shape(linear), next(columns), None if linear.bias is None else next(columns), activation)
+        for linear, activation in zip(linears, activations, strict=True)
+    ]
+
+
+def _shape(linear: Any) -> tuple[int, int, int]:
+    return -1, linear.out_features, linear.in_features
