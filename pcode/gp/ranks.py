@@ -15,6 +15,7 @@ from pcode.rows import Rows
 from pcode.stopwatch import Stopwatch
 from pcode.transport.base import AgreedError, Transport
 from pcode.transport.connect import from_communicator
+from pcode.transport.uncaught import abort_on_uncaught
 
 Value = TypeVar("Value")
 
@@ -28,8 +29,8 @@ class Ranks:
         require(is_usable, "comm must be an mpi4py communicator that this rank belongs to, such as MPI.COMM_WORLD.")
         self.transport: Transport = Transport() if comm is None else comm if is_ours else from_communicator(comm)
         self.rank, self.size = self.transport.rank, self.transport.size
-        if self.size > 1 and not isinstance(sys.excepthook, _AbortHook) and not hasattr(sys, "ps1"):
-            sys.excepthook = _AbortHook(self.transport)
+        if not hasattr(sys, "ps1"):  # at a prompt, an exception does not end the rank
+            abort_on_uncaught(self.transport)
 
     def gather(self, work: Callable[[], Value]) -> list[Value]:
         """Every rank's result, on every rank."""
@@ -74,17 +75,6 @@ class Ranks:
                 sys.__excepthook__(*sys.exc_info())
                 self.transport.abort(1)
             raise
-
-
-class _AbortHook:
-    """A rank whose script dies would otherwise wait in MPI_Finalize for the others, which wait for it."""
-
-    def __init__(self, transport: Transport) -> None:
-        self._transport, self._report = transport, sys.excepthook
-
-    def __call__(self, *exception: Any) -> None:
-        self._report(*exception)
-        self._transport.abort(1)
 
 
 def _for_others(error: BaseException, rank: int) -> Exception:
