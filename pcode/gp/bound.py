@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import torch
 
+from pcode.gp.all_reduce import AllReduce
 from pcode.gp.data import Data
 from pcode.gp.gossip import GossipSum
 from pcode.gp.kernels import Kernel
 from pcode.gp.methods import Method, Shard
 from pcode.gp.posterior import Basis, FailedEvaluation, Parameters, Posterior, Sums
-from pcode.gp.ranks import AllReduce
 from pcode.gp.uncertain import divergence
 from pcode.rows import Layout, Rows
 

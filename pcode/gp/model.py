@@ -9,6 +9,7 @@ import numpy as np
 
 from pcode.errors import InputError, require
 from pcode.gp import storage
+from pcode.gp.all_reduce import AllReduce
 from pcode.gp.arrays import as_array, as_count, as_key, as_matrix, as_positive, as_tensor, known_names, plain
 from pcode.gp.bound import LATENT, Bound, Evaluation
 from pcode.gp.data import Data, given_inducing, inducing_rows
@@ -17,7 +18,7 @@ from pcode.gp.gossip import Gossip, GossipSum
 from pcode.gp.kernels import RBF, Kernel, kernel_for
 from pcode.gp.methods import METHODS
 from pcode.gp.posterior import Basis, FailedEvaluation, Parameters, Posterior, Sums
-from pcode.gp.ranks import AllReduce, Ranks
+from pcode.gp.ranks import Ranks
 
 
 class SparseGP:

@@ -1,18 +1,12 @@
 """Ranks that succeed or fail together, so that none is left waiting."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-import torch
-from torch import Tensor
-
 from pcode.errors import InputError, RunError, require
 from pcode.gp.posterior import FailedEvaluation
-from pcode.network.post import Post
-from pcode.rows import Rows
-from pcode.stopwatch import Stopwatch
 from pcode.transport.base import AgreedError, Transport
 from pcode.transport.connect import from_communicator
 from pcode.transport.uncaught import abort_on_uncaught
@@ -82,30 +76,3 @@ def _for_others(error: BaseException, rank: int) -> Exception:
         kind = FailedEvaluation if isinstance(error, FailedEvaluation) else AgreedError
         return kind(f"{error} (on rank {rank})" if rank else str(error))
     return RunError(f"Rank {rank} failed with {type(error).__name__}: {error}")
-
-
-class AllReduce:
-    """Adds up rows exactly. Each rank is one node."""
-
-    is_exact = True
-
-    def __init__(self, ranks: Ranks) -> None:
-        self.ranks, self.n = ranks, ranks.size
-        self.bits = self.rounds = 0
-        self._post = Post(ranks.transport, self.n, Stopwatch())
-
-    def total(self, work: Callable[[], Rows], sizes: Sequence[int]) -> Rows:
-        """`work` gives a row for each node of this rank, made of blocks of these sizes. Each gets the sum of all."""
-        if self.n == 1:
-            return work()
-        row, failure = torch.zeros(1, sum(sizes) + 1, dtype=torch.float64), None
-        try:
-            row[:, 1:] = work()
-        except BaseException as error:
-            row[:, 0], failure = 1, error  # a flag travels with the sums, so that no rank skips the collective
-        total: Tensor = self._post.total(row)
-        self.bits += 2 * (self.n - 1) * 64 * row.shape[1]
-        self.rounds += 1
-        if total[0, 0]:
-            self.ranks.raise_if_any(failure)
-        return total[:, 1:]
