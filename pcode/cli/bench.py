@@ -3,8 +3,9 @@
 from typing import TYPE_CHECKING
 
 from pcode.cli.parser import Parser, count
-from pcode.cli.ranks import relaunch
+from pcode.cli.ranks import ranks_to_start, relaunch
 from pcode.errors import require
+from pcode.transport.environment import current_world
 
 if TYPE_CHECKING:
     from pcode.distributed.store.benchmark import Measurements
@@ -28,20 +29,15 @@ def main(arguments: list[str]) -> int:
     for name, (default, meaning) in SIZES.items():
         parser.add_argument(f"--{name}", type=count, default=default, help=f"{meaning} (default: {default})")
     options = parser.parse_args(arguments)
-
-    from pcode.transport.environment import current_world
-
-    world = current_world()
-    processes = options.processes or (world.size if world.launcher else 2)
-    require(processes >= 2, "The store's benchmark needs 2 processes or more: a server and a client.")
-    if world.launcher is None:
+    if processes := ranks_to_start(options.processes, default=2):
         return relaunch(processes, ["bench", *arguments])
-    require(processes == world.size, f"--processes is {processes}, but {world.size} ranks were started. Leave it out.")
+    clients = current_world().size - 1
+    require(clients, "The store's benchmark needs 2 processes or more: a server and a client.")
 
     from pcode.distributed.store.benchmark import Workload, measure
 
     if found := measure(Workload(**{name: getattr(options, name) for name in SIZES})):
-        print(f"{options.rows:,} × {options.width} float32, {options.batch:,} ids a call, clients: {processes - 1}\n")
+        print(f"{options.rows:,} × {options.width} float32, {options.batch:,} ids a call, clients: {clients}\n")
         _print(found)
     return 0
 

@@ -5,8 +5,8 @@ import sys
 from argparse import SUPPRESS, Namespace
 from pathlib import Path
 
-from pcode.cli.parser import Parser, count
-from pcode.cli.ranks import relaunch
+from pcode.cli.parser import Parser, count, user_path
+from pcode.cli.ranks import ranks_to_start, relaunch
 from pcode.errors import InputError, require
 
 DESCRIPTION = """Sparse Gaussian-process regression on a table of numbers and dates.
@@ -33,7 +33,7 @@ def main(arguments: list[str]) -> int:
 def _fit_parser() -> Parser:
     parser = Parser("pcode gp fit", "Fit a sparse Gaussian process to the columns of a table, and save it.")
     add = parser.add_argument
-    add("file", type=_path, metavar="FILE")
+    add("file", type=user_path, metavar="FILE")
     add("--target", required=True, metavar="COLUMN", help="a name or a number from 1; several with commas")
     add("--inputs", metavar="COLUMNS", help="default: every other column of numbers or dates")
     add("--date_format", metavar="FORMAT", help=DATE_FORMAT)
@@ -44,8 +44,8 @@ def _fit_parser() -> Parser:
     add("--max_evaluations", type=count, default=200, metavar="N", help="of the bound and its gradient (default: 200)")
     add("--test_fraction", type=float, default=0.0, metavar="SHARE", help="of the rows, to hold out and score on")
     add("--manual_seed", type=int, default=0, metavar="SEED", help="draws those rows and the inducing inputs")
-    add("-o", "--out", type=_path, metavar="MODEL", help="default: FILE's name with .gp, in the current folder")
-    add("--plot", type=_path, metavar="FIGURE", help="draw the fit to a .pdf, .svg or .png file")
+    add("-o", "--out", type=user_path, metavar="MODEL", help="default: FILE's name with .gp, in the current folder")
+    add("--plot", type=user_path, metavar="FIGURE", help="draw the fit to a .pdf, .svg or .png file")
     add("--processes", type=count, metavar="P", help="ranks to divide the rows among (default: those of mpirun, or 1)")
     about = "The flags of the graph and of the compressor, such as --compress_ratio, are those of a run."
     add = parser.add_argument_group("gossip in place of all-reduce", about).add_argument
@@ -67,30 +67,21 @@ def _gossip_flags() -> list[str]:
 
 def _predict_parser() -> Parser:
     parser = Parser("pcode gp predict", "For each row of a table: the mean, deviation and 95% band of the target.")
-    parser.add_argument("model", type=_path, metavar="MODEL", help="as saved by pcode gp fit")
-    parser.add_argument("file", type=_path, metavar="FILE", help="a table with the model's input columns")
+    parser.add_argument("model", type=user_path, metavar="MODEL", help="as saved by pcode gp fit")
+    parser.add_argument("file", type=user_path, metavar="FILE", help="a table with the model's input columns")
     parser.add_argument("--date_format", metavar="FORMAT", help=DATE_FORMAT)
-    parser.add_argument("-o", "--out", type=_path, metavar="CSV", help="default: print it")
+    parser.add_argument("-o", "--out", type=user_path, metavar="CSV", help="default: print it")
     return parser
 
 
-def _path(word: str) -> Path:
-    return Path(word).expanduser()
-
-
 def _fit(options: Namespace, arguments: list[str]) -> int:
-    from pcode.transport.environment import current_world
-
     require(0 <= options.test_fraction < 1, "--test_fraction must be at least 0 and below 1.")
     require(options.period is None or 0 < options.period < float("inf"), "--period must be a positive number.")
     require(options.file.is_file(), f"There is no table at {options.file}.")
     options.out = options.out or Path(f"{options.file.stem}.gp")
     _require_writable([options.out, options.plot], kept=[options.file])
-    world = current_world()
-    if world.launcher is None and (options.processes or 1) > 1:
-        return relaunch(options.processes, ["gp", *arguments])
-    mismatch = f"--processes is {options.processes}, but {world.size} ranks were started. Leave it out."
-    require(options.processes in (None, world.size), mismatch)
+    if processes := ranks_to_start(options.processes, default=1):
+        return relaunch(processes, ["gp", *arguments])
 
     from pcode.cli.gp_fit import fit
 

@@ -1,5 +1,6 @@
 import argparse
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 from pcode.errors import InputError, did_you_mean
@@ -28,6 +29,10 @@ def boolean(word: str) -> bool:
     if word.lower() not in ("yes", "true", "t", "y", "1", "no", "false", "f", "n", "0"):
         raise argparse.ArgumentTypeError(f"expected True or False, not {word!r}")
     return word.lower()[0] in "yt1"
+
+
+def user_path(word: str) -> Path:
+    return Path(word).expanduser()
 
 
 def count(word: str) -> int:

@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pcode.cli.parser import Parser
+from pcode.cli.parser import Parser, user_path
 from pcode.parameters import FLAGS
 
 if TYPE_CHECKING:
@@ -14,12 +14,8 @@ _FIX_THE_GRAPH = tuple(name for name, flag in FLAGS.items() if flag.group == "Gr
 _FIX_THE_SPLIT = ("data", "n_nodes", "partition_data", "dirichlet_alpha")
 
 
-def _folder(word: str) -> Path:
-    return Path(word).expanduser()
-
-
 def add_selection(parser: Parser) -> None:
-    parser.add_argument("folder", metavar="DIR", type=_folder, help="a run folder, or any folder above some")
+    parser.add_argument("folder", metavar="DIR", type=user_path, help="a run folder, or any folder above some")
     parser.add_argument(
         "--where", action="append", default=[], metavar="NAME=VALUE", help="keep only these runs; may be repeated"
     )
