@@ -11,9 +11,9 @@ from matplotlib.lines import Line2D
 
 from pcode.plots.columns import Names, higher_is_better, listed, main_score, require_measures, title_of
 from pcode.plots.looks import Look, looks
-from pcode.plots.scales import Scale, choose_scale, spans
+from pcode.plots.scales import Scale, choose_scale, scale_like, spans
 from pcode.plots.series import Series, by_method, facets, gather, with_trouble
-from pcode.plots.sheet import DIVERGED, UNFINISHED, literal, sheet_of
+from pcode.plots.sheet import end_mark, literal, sheet_of
 
 MOST_NAMED = 12
 
@@ -48,12 +48,7 @@ def pareto(
         look_of = looks(all_series, colors, dots=set(look_of) - named)
     with sheet_of(len(groups), title, note, width, aspect=0.66) as sheet:
         for panel, (heading, group), unbeaten in zip(sheet.panels, groups, fronts, strict=True):
-            if panel is not sheet.panels[0]:
-                panel.sharex(sheet.panels[0])
-                panel.sharey(sheet.panels[0])
-            x_scale.apply(panel, "x")
-            y_scale.apply(panel, "y")
-            panel.grid(True)
+            scale_like(panel, sheet.panels[0], x_scale, y_scale)
             panel.set_xlabel(literal(title_of(frame, x), sheet.panel_width))
             panel.set_ylabel(literal(title_of(frame, y), 0.66 * sheet.panel_width))
             sheet.head(panel, heading)
@@ -101,6 +96,5 @@ def _cut_short(panel: Axes, series: Series, x: str, x_scale: Scale, look: Look, 
     """A run with no final score is marked on the bad edge of the panel, at what it had spent."""
     for run in series.runs:
         if run.status != "finished" and x_scale.shows(run[x][-1:]).all():
-            end = DIVERGED if run.status == "diverged" else UNFINISHED
-            style = {"color": look.color, "clip_on": False, "zorder": 4, "in_layout": False, **end}
+            style = end_mark(run.status, look.color)
             panel.plot(run[x][-1], float(on_top), transform=panel.get_xaxis_transform(), **style)

@@ -16,9 +16,9 @@ from pcode.errors import require
 from pcode.plots.bands import Curve, band, overhangs
 from pcode.plots.columns import AXES, Names, higher_is_better, listed, main_loss, require_measures, title_of
 from pcode.plots.looks import Look, looks
-from pcode.plots.scales import Scale, choose_scale, spans
+from pcode.plots.scales import Scale, choose_scale, scale_like, spans
 from pcode.plots.series import Run, Series, facets, gather, with_trouble
-from pcode.plots.sheet import DIVERGED, UNFINISHED, literal, sheet_of
+from pcode.plots.sheet import end_mark, literal, sheet_of
 
 MOST_NAMED = 24
 
@@ -92,12 +92,7 @@ class _View:
 
     def draw(self, panels: Sequence[Axes], groups: Sequence[list[Series]], look_of: dict[str, Look]) -> None:
         for panel, group in zip(panels, groups, strict=True):
-            if panel is not panels[0]:
-                panel.sharex(panels[0])
-                panel.sharey(panels[0])
-            self.x_scale.apply(panel, "x")
-            self.y_scale.apply(panel, "y")
-            panel.grid(True)
+            scale_like(panel, panels[0], self.x_scale, self.y_scale)
             for number, series in enumerate(group):
                 self._finished(panel, series, look_of[series.label], number / len(group))
         self._fix_height(panels[0], [run for group in groups for series in group for run in series.runs])
@@ -143,8 +138,7 @@ class _View:
             return
         low, high = panel.get_ylim()
         height = np.clip(y[-1], low, high) if len(y) else high
-        end = DIVERGED if run.status == "diverged" else UNFINISHED
-        panel.plot(reached[-1], height, color=look.color, clip_on=False, zorder=4, in_layout=False, **end)
+        panel.plot(reached[-1], height, **end_mark(run.status, look.color))
 
 
 def _telling(runs: list[Run]) -> list[Run]:

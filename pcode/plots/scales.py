@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib import ticker
+from matplotlib.axes import Axes
 
 from pcode.errors import require
 
@@ -35,6 +36,16 @@ class Scale:
             axis.set_minor_formatter(_LogLabels())
         else:
             axis.set_major_locator(ticker.MaxNLocator(5 if side == "x" else 6, steps=[1, 2, 5, 10], min_n_ticks=3))
+
+
+def scale_like(panel: Axes, first: Axes, x: Scale, y: Scale) -> None:
+    """Give a panel its scales and grid, and the limits of the first of its facets."""
+    if panel is not first:
+        panel.sharex(first)
+        panel.sharey(first)
+    x.apply(panel, "x")
+    y.apply(panel, "y")
+    panel.grid(True)
 
 
 class _LogLabels(ticker.Formatter):

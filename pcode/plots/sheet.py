@@ -18,8 +18,8 @@ from pcode.errors import require
 from pcode.plots.escaping import one_line
 
 COLUMN, PAGE = 3.4, 7.0  # inches
-DIVERGED: dict[str, Any] = {"marker": "x", "markersize": 5.5, "markeredgewidth": 1.3, "linestyle": ""}
-UNFINISHED: dict[str, Any] = {"marker": "o", "markersize": 5, "markerfacecolor": "white", "linestyle": ""}
+_DIVERGED: dict[str, Any] = {"marker": "x", "markersize": 5.5, "markeredgewidth": 1.3, "linestyle": ""}
+_UNFINISHED: dict[str, Any] = {"marker": "o", "markersize": 5, "markerfacecolor": "white", "linestyle": ""}
 
 _STYLE: Any = {
     "font.size": 8,
@@ -57,6 +57,12 @@ def literal(text: str, inches: float = 100, size: float = 8) -> str:
     return textwrap.fill(one_line(text), max(8, int(inches * 125 / size)), break_on_hyphens=False).replace("$", r"\$")
 
 
+def end_mark(status: str, color: Any) -> dict[str, Any]:
+    """The style of the point at which a run was cut short. It may lie on the panel's edge."""
+    shape = _DIVERGED if status == "diverged" else _UNFINISHED
+    return {"color": color, "clip_on": False, "zorder": 4, "in_layout": False, **shape}
+
+
 class Sheet:
     def __init__(self, panels: int, across: int | None, width: float | None, aspect: float) -> None:
         across = across or (2 if panels == 4 else min(panels, 3))
@@ -76,9 +82,9 @@ class Sheet:
 
     def explain_ends(self, statuses: set[str]) -> None:
         if "diverged" in statuses:
-            self.legend["diverged"] = Line2D([], [], color="#555555", **DIVERGED)
+            self.legend["diverged"] = Line2D([], [], color="#555555", **_DIVERGED)
         if statuses - {"finished", "diverged"}:
-            self.legend["unfinished"] = Line2D([], [], color="#555555", **UNFINISHED)
+            self.legend["unfinished"] = Line2D([], [], color="#555555", **_UNFINISHED)
 
     def finish(self, title: str | None, note: str | None) -> None:
         """The figure grows to hold its words, so that a long legend never squeezes the panels."""
