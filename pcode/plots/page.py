@@ -22,13 +22,14 @@ from pcode.plots.columns import (
     require_measures,
     require_runs,
 )
-from pcode.plots.drawings import draw_graph, draw_split
 from pcode.plots.front import pareto
+from pcode.plots.graph import draw_graph
 from pcode.plots.heat import MOST_VALUES, sensitivity
 from pcode.plots.lines import curves
 from pcode.plots.markup import HEAD, image_of, table_of, tag
 from pcode.plots.saving import PAGE_FORMATS, FilePath, suffix_of, write
 from pcode.plots.series import Series, by_method, facets, gather, mixes_versions, order, rows_of, spell
+from pcode.plots.split import draw_split
 from pcode.plots.tables import summary, time_to_target
 
 MOST_LINES, MOST_PANELS = 10, 30
