@@ -3,7 +3,7 @@
 from pcode.distributed.collectives import broadcast, mean_over_ranks, rank, sum_over_ranks, world_size
 from pcode.distributed.optimizer.wrapper import DistributedOptimizer
 from pcode.distributed.sampler import ShardedSampler
-from pcode.distributed.store.books import ExplicitBook, HashBook, PartitionBook, RangeBook
+from pcode.distributed.store.books import ExplicitBook, HashBook, RangeBook
 from pcode.distributed.store.shard import HandlerError
 from pcode.distributed.store.store import KeyValueStore
 from pcode.transport.patience import SilentRankError
@@ -14,7 +14,6 @@ __all__ = [
     "HandlerError",
     "HashBook",
     "KeyValueStore",
-    "PartitionBook",
     "RangeBook",
     "ShardedSampler",
     "SilentRankError",

@@ -19,14 +19,14 @@ SAFE_TO_EXPAND = 1e4
 
 
 class Kernel(ABC):
-    """Holds plain numbers and is never changed by a fit. To compute, take a copy that holds tensors: `at(θ)`."""
+    """Holds plain numbers and is never changed by a fit. To compute, take a copy that holds tensors: `_at(θ)`."""
 
     @abstractmethod
-    def between(self, x: Tensor, z: Tensor) -> Tensor:
+    def _between(self, x: Tensor, z: Tensor) -> Tensor:
         """k(x_n, z_m), with a row for each x_n."""
 
     @abstractmethod
-    def diagonal(self, x: Tensor) -> Tensor:
+    def _diagonal(self, x: Tensor) -> Tensor:
         """k(x_n, x_n)."""
 
     @abstractmethod
@@ -52,7 +52,7 @@ class Kernel(ABC):
             found |= {prefix + name: value for name, value in vars(factor).items()}
         return found
 
-    def at(self, values: Mapping[str, Any]) -> "Kernel":
+    def _at(self, values: Mapping[str, Any]) -> "Kernel":
         return self._rebuilt(values[name] for name in self.parameters)
 
     def __add__(self, other: "Kernel") -> "Kernel":
@@ -86,7 +86,7 @@ class Stationary(Basic):
         self.variance = as_positive(variance, "variance")
         self.lengthscale = as_positive(lengthscale, "lengthscale", per_input=True)
 
-    def diagonal(self, x: Tensor) -> Tensor:
+    def _diagonal(self, x: Tensor) -> Tensor:
         return self.variance.expand(len(x))
 
     def _r2(self, x: Tensor, z: Tensor) -> Tensor:
@@ -112,14 +112,14 @@ class Stationary(Basic):
 class RBF(Stationary):
     """s·exp(−r²/2)."""
 
-    def between(self, x: Tensor, z: Tensor) -> Tensor:
+    def _between(self, x: Tensor, z: Tensor) -> Tensor:
         return self._decay(0.5, self._r2(x, z))
 
 
 class Matern32(Stationary):
     """s·(1 + √3·r)·exp(−√3·r)."""
 
-    def between(self, x: Tensor, z: Tensor) -> Tensor:
+    def _between(self, x: Tensor, z: Tensor) -> Tensor:
         u = math.sqrt(3) * self._r(x, z)
         return (1 + u) * self._decay(1.0, u)
 
@@ -127,7 +127,7 @@ class Matern32(Stationary):
 class Matern52(Stationary):
     """s·(1 + √5·r + 5r²/3)·exp(−√5·r)."""
 
-    def between(self, x: Tensor, z: Tensor) -> Tensor:
+    def _between(self, x: Tensor, z: Tensor) -> Tensor:
         u = math.sqrt(5) * self._r(x, z)
         return (1 + u * (1 + u / 3)) * self._decay(1.0, u)
 
@@ -150,10 +150,10 @@ class Linear(Basic):
     def __init__(self, variance: Any = 1.0) -> None:
         self.variance = as_positive(variance, "variance", per_input=True)
 
-    def between(self, x: Tensor, z: Tensor) -> Tensor:
+    def _between(self, x: Tensor, z: Tensor) -> Tensor:
         return x @ (z * self.variance).T
 
-    def diagonal(self, x: Tensor) -> Tensor:
+    def _diagonal(self, x: Tensor) -> Tensor:
         return (x.square() * self.variance).sum(dim=1)
 
 
@@ -169,22 +169,22 @@ class Pair(Kernel):
 
 
 class Sum(Pair):
-    def between(self, x: Tensor, z: Tensor) -> Tensor:
-        return self.left.between(x, z) + self.right.between(x, z)
+    def _between(self, x: Tensor, z: Tensor) -> Tensor:
+        return self.left._between(x, z) + self.right._between(x, z)
 
-    def diagonal(self, x: Tensor) -> Tensor:
-        return self.left.diagonal(x) + self.right.diagonal(x)
+    def _diagonal(self, x: Tensor) -> Tensor:
+        return self.left._diagonal(x) + self.right._diagonal(x)
 
     def __repr__(self) -> str:
         return f"{self.left} + {self.right}"
 
 
 class Product(Pair):
-    def between(self, x: Tensor, z: Tensor) -> Tensor:
-        return self.left.between(x, z) * self.right.between(x, z)
+    def _between(self, x: Tensor, z: Tensor) -> Tensor:
+        return self.left._between(x, z) * self.right._between(x, z)
 
-    def diagonal(self, x: Tensor) -> Tensor:
-        return self.left.diagonal(x) * self.right.diagonal(x)
+    def _diagonal(self, x: Tensor) -> Tensor:
+        return self.left._diagonal(x) * self.right._diagonal(x)
 
     def __repr__(self) -> str:
         return " * ".join(f"({side})" if isinstance(side, Sum) else repr(side) for side in (self.left, self.right))

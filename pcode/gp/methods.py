@@ -58,7 +58,7 @@ class VarDTC(Method):
             V = solve(L, K.T)  # before squaring: Σ kkᵀ loses definiteness at long lengthscales
             A.addmm_(V, V.T)
             C.addmm_(V, chunk.Y)
-            squares += chunk.Y.square().sum() + P * self.basis.kernel.diagonal(chunk.X).sum()
+            squares += chunk.Y.square().sum() + P * self.basis.kernel._diagonal(chunk.X).sum()
             if covariance is not None:
                 spread += covariance
         if shard.S is not None:
@@ -76,7 +76,7 @@ class VarDTC(Method):
         of_covariance = solve(L, of_V, transposed=True) / 2
         for chunk in shard.chunks(self.M):
             K, covariance = self._moments(chunk)
-            rest = -P / 2 / noise * self.basis.kernel.diagonal(chunk.X).sum()
+            rest = -P / 2 / noise * self.basis.kernel._diagonal(chunk.X).sum()
             if covariance is not None:
                 rest = rest + (of_covariance * covariance).sum()
             of_K = (solve(L, K.detach().T).T @ of_V).addmm_(chunk.Y, of_Y)
@@ -85,7 +85,7 @@ class VarDTC(Method):
     def _moments(self, chunk: Shard) -> tuple[Tensor, Tensor | None]:
         kernel: Any = self.basis.kernel
         if chunk.S is None:
-            return kernel.between(chunk.X, self.basis.Z), None
+            return kernel._between(chunk.X, self.basis.Z), None
         return moments(kernel, self.basis.Z, chunk.X, chunk.S)
 
 

@@ -122,7 +122,7 @@ class SparseGP:
 
     @property
     def kernel(self) -> Kernel:
-        return self._kernel.at({name: plain(self._now.theta[name]) for name in self._kernel.parameters})
+        return self._kernel._at({name: plain(self._now.theta[name]) for name in self._kernel.parameters})
 
     @property
     def noise_variance(self) -> float:

@@ -51,13 +51,13 @@ class Basis(NamedTuple):
 
     @classmethod
     def at(cls, kernel: Kernel, theta: Parameters, jitter: float) -> "Basis":
-        kernel, Z = kernel.at(theta), theta["Z"]
-        return cls(kernel, Z, cholesky(with_jitter(kernel.between(Z, Z), jitter), "k(Z, Z)"))
+        kernel, Z = kernel._at(theta), theta["Z"]
+        return cls(kernel, Z, cholesky(with_jitter(kernel._between(Z, Z), jitter), "k(Z, Z)"))
 
     def project(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """v_n = L⁻¹k(Z, x_n) as columns, and the variance r_n = k(x_n, x_n) − ‖v_n‖² that they leave unexplained."""
-        V = solve(self.L, self.kernel.between(x, self.Z).T)
-        return V, self.kernel.diagonal(x) - V.square().sum(dim=0)
+        V = solve(self.L, self.kernel._between(x, self.Z).T)
+        return V, self.kernel._diagonal(x) - V.square().sum(dim=0)
 
 
 @dataclass(frozen=True)

@@ -85,11 +85,11 @@ class VariationalGP(Problem):
     ) -> None:
         kind = str(likelihood).lower()
         require(kind in LIKELIHOODS, f"likelihood must be 'bernoulli' or 'poisson', not {likelihood!r}.")
-        self.likelihood = LIKELIHOODS[kind]
+        self._likelihood = LIKELIHOODS[kind]
         divided = isinstance(train, list | tuple) and bool(train) and not is_pair(train)
-        shards = [_checked(shard, "train", self.likelihood) for shard in (train if divided else [train])]
+        shards = [_checked(shard, "train", self._likelihood) for shard in (train if divided else [train])]
         N, D = sum(len(y) for _, y in shards), shards[0][0].shape[1]
-        held_out = [] if test is None else [_checked(test, "test", self.likelihood)]
+        held_out = [] if test is None else [_checked(test, "test", self._likelihood)]
         agree = all(x.shape[1] == D for x, _ in shards + held_out)
         require(agree, f"Every X in train and test must have {D} column(s), as the first has.")
         X = torch.cat([x for x, _ in shards]) if divided else shards[0][0]
@@ -97,7 +97,7 @@ class VariationalGP(Problem):
         kernel = kernel_for(kernel, D)
         super().__init__(
             Latent(kernel, Z, known_names(fixed, [*kernel.parameters, "Z"], "fixed")),
-            self.likelihood,
+            self._likelihood,
             shards if divided else shards[0],
             *held_out,
             penalty=lambda model: model.divergence() / N,  # type: ignore[operator]
@@ -114,12 +114,12 @@ class VariationalGP(Problem):
         require(rows.shape[1:] == (width,), f"parameters must be those of a run of this problem: {width} a row.")
         nn.utils.vector_to_parameters(as_tensor(rows.mean(axis=0)), trainable(model))
         moments = _latent(model, as_tensor(as_matrix(X, "X", model.get_parameter("Z").shape[1])))
-        mean, variance = moments if latent else self.likelihood.predict(*moments)
+        mean, variance = moments if latent else self._likelihood.predict(*moments)
         return plain(mean), plain(variance)
 
     def _scores(self, model: nn.Module, x: Tensor, y: Tensor) -> dict[str, float]:
-        predicted, _ = self.likelihood.predict(*_latent(model, x))
-        return {f"test_{name}": value for name, value in self.likelihood.scores(predicted, y).items()}
+        predicted, _ = self._likelihood.predict(*_latent(model, x))
+        return {f"test_{name}": value for name, value in self._likelihood.scores(predicted, y).items()}
 
 
 @torch.no_grad()

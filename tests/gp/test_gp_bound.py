@@ -89,9 +89,9 @@ def test_kernels_against_scikit_learn(name, method):
 def test_a_periodic_kernel_is_a_product_over_inputs():
     x = waves(8)[0]
     kernel = Periodic(0.8, [0.9, 1.4], [1.7, 0.6])
-    kernel = kernel.at({name: torch.tensor(np.array(value)) for name, value in kernel.parameters.items()})
+    kernel = kernel._at({name: torch.tensor(np.array(value)) for name, value in kernel.parameters.items()})
     expected = CYCLE(x[:, :1]) * sk.ExpSineSquared(1.4, 0.6)(x[:, 1:])
-    assert_close(kernel.between(torch.tensor(x), torch.tensor(x)).numpy(), expected, 1e-12)
+    assert_close(kernel._between(torch.tensor(x), torch.tensor(x)).numpy(), expected, 1e-12)
 
 
 @pytest.mark.parametrize("spread", [0, 1e6])

@@ -64,7 +64,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
             require(isinstance(algorithm, str), "The second argument is an algorithm's name. Pass a model as model=.")
             require(model is None or isinstance(model, torch.nn.Module), "model must be a torch.nn.Module.")
             self._warmup_steps = _warmup_steps(scale_lr, warmup_epochs, steps_per_epoch)
-        self.optimizer, self.algorithm, self.steps = optimizer, algorithm, 0
+        self._optimizer, self._name, self._steps = optimizer, algorithm, 0
         self._root, self._scales_lr = root, scale_lr
         self._post = Post(self._transport, self._transport.size, Stopwatch())
         vars(self).update({name: hooks for name, hooks in vars(optimizer).items() if name.endswith("_hooks")})
@@ -87,15 +87,15 @@ class DistributedOptimizer(torch.optim.Optimizer):
 
     @property
     def param_groups(self) -> list[dict[str, Any]]:  # type: ignore[override]
-        return self.optimizer.param_groups
+        return self._optimizer.param_groups
 
     @property
     def state(self) -> Any:  # type: ignore[override]
-        return self.optimizer.state
+        return self._optimizer.state
 
     @property
     def defaults(self) -> dict[str, Any]:  # type: ignore[override]
-        return self.optimizer.defaults
+        return self._optimizer.defaults
 
     @property
     def bits_sent(self) -> int:
@@ -105,7 +105,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
     @property
     def lr_factor(self) -> float:
         """What the next step multiplies each group's rate by: 1 + (n − 1)·e/E during the warm-up, and then n."""
-        progress = min(1.0, self.steps / self._warmup_steps) if self._warmup_steps else 1.0
+        progress = min(1.0, self._steps / self._warmup_steps) if self._warmup_steps else 1.0
         return 1 + (self._transport.size - 1) * progress if self._scales_lr else 1.0
 
     def step(
@@ -120,25 +120,25 @@ class DistributedOptimizer(torch.optim.Optimizer):
             if isinstance(self._method, AllReduce):
                 loss = self._method.step(closure)
             else:
-                loss = self._method.step(self.steps + 1, closure, mean_closure)
-        self.steps += 1
-        vars(self.optimizer)["_opt_called"] = True  # for a scheduler that was given the wrapped optimizer
+                loss = self._method.step(self._steps + 1, closure, mean_closure)
+        self._steps += 1
+        vars(self._optimizer)["_opt_called"] = True  # for a scheduler that was given the wrapped optimizer
         return loss
 
     def synchronize(self) -> None:
         """Average the gradients now, so that they can be clipped. The next `step` does not do it again."""
         if not isinstance(self._method, AllReduce):
-            raise InputError(f"{self.algorithm} does not average gradients. Clip each rank's own, with no synchronize.")
+            raise InputError(f"{self._name} does not average gradients. Clip each rank's own, with no synchronize.")
         self._method.synchronize()
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        self.optimizer.zero_grad(set_to_none)
+        self._optimizer.zero_grad(set_to_none)
         if isinstance(self._method, AllReduce):
             self._method.forget()
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        require(isinstance(self._method, AllReduce), f"{self.algorithm} cannot gain parameters. Wrap a new optimizer.")
-        self.optimizer.add_param_group(param_group)
+        require(isinstance(self._method, AllReduce), f"{self._name} cannot gain parameters. Wrap a new optimizer.")
+        self._optimizer.add_param_group(param_group)
         if self._root is not None:
             broadcast_on(self._transport, self.param_groups[-1]["params"], self._root)
 
@@ -150,17 +150,17 @@ class DistributedOptimizer(torch.optim.Optimizer):
 
     def state_dict(self) -> dict[str, Any]:
         """The wrapped optimizer's, with one more entry. Under an algorithm each rank has its own, and all must call."""
-        own = {"format": STATE_FORMAT, "algorithm": self.algorithm, "steps": self.steps, **self._method.state()}
-        return {**self.optimizer.state_dict(), "pcode": own}
+        own = {"format": STATE_FORMAT, "algorithm": self._name, "steps": self._steps, **self._method.state()}
+        return {**self._optimizer.state_dict(), "pcode": own}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """A plain optimizer's state is taken too. The algorithm then goes on as it is."""
         if own := state_dict.get("pcode"):
             require(own["format"] == STATE_FORMAT, f"This state has format {own['format']}. Update pcode to read it.")
-            require(own["algorithm"] == self.algorithm, f"This is a state of {own['algorithm']}, not {self.algorithm}.")
+            require(own["algorithm"] == self._name, f"This is a state of {own['algorithm']}, not {self._name}.")
             self._method.restore(own)
-            self.steps = own["steps"]
-        self.optimizer.load_state_dict({name: value for name, value in state_dict.items() if name != "pcode"})
+            self._steps = own["steps"]
+        self._optimizer.load_state_dict({name: value for name, value in state_dict.items() if name != "pcode"})
 
     def __getstate__(self) -> dict[str, Any]:
         raise InputError("A DistributedOptimizer is tied to its ranks, and cannot be copied. Save its state_dict().")
