@@ -32,6 +32,7 @@ def sample_trials():
         trial("gnsd", local="adam"),
         trial("parallel_choco_v", local="adamw"),
         trial("sgd", local="adagrad", link_failure=0.4, failure_length=1),
+        trial("dsgd", comm_algo="all_reduce", link_failure=0.4, failure_length=1),
     ]
 
 

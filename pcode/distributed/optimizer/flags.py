@@ -16,7 +16,8 @@ from pcode.registry import Registry, is_built_in
 from pcode.topology.build import graphs
 
 _GROUPS = (GraphFlags, OptimizerFlags, RivalFlags, CompressionFlags)
-_OF_THE_GRAPH = {"graph_topology", "mixing_weights", "comm_algo", "link_failure", "node_failure", "failure_length"}
+_OF_THE_LINKS = {"mixing_weights", "link_failure", "node_failure", "failure_length"}
+_OF_THE_GRAPH = {"graph_topology", "comm_algo", *_OF_THE_LINKS}
 _OF_ANY_METHOD = _OF_THE_GRAPH.union(*(group.model_fields for group in _GROUPS))
 _OF_THE_WRAPPED = ("optimizer", "local_optimizer", "adam_beta_1", "adam_beta_2", "adam_eps")
 # What changes the step of SGD or Adam, and the flag by which a method with no direction can take it over.
@@ -62,7 +63,7 @@ def read_flags(name: str, optimizer: torch.optim.Optimizer, keywords: dict[str, 
     settings = validate(plain, {key: asked[key] for key in asked if key not in FLAGS}).offered()
     settings |= {"graph_topology": graph} | _defaults_of_users_parts(parts, given)
 
-    used, wrapped = _used(name, set(asked)), _options_of(optimizer)
+    used, wrapped = _used(name, set(asked), settings["comm_algo"]), _options_of(optimizer)
     for key in given:
         is_taken = key in wrapped or (key in _OF_THE_WRAPPED and key not in used)
         require(not is_taken, f"{key} comes from the wrapped optimizer. Set it there.")
@@ -82,9 +83,10 @@ def _parts(name: str, graph: Any, comm_op: str | None) -> list[tuple[Registry, s
     return parts
 
 
-def _used(name: str, asked: set[str]) -> set[str]:
+def _used(name: str, asked: set[str], comm_algo: str | None) -> set[str]:
     used = asked | {"n_nodes", "manual_seed"}
     used |= _OF_THE_GRAPH if _trait(name, "uses_graph") else set()
+    used -= _OF_THE_LINKS if comm_algo == "all_reduce" else set()
     used |= {"comm_op", "compress_whole_model"} if _trait(name, "compresses") else set()
     used |= {"compact_indices"} if "compress_ratio" in asked else set()
     return used | ({"compression_noise"} if _trait(name, "noisy") else set())
