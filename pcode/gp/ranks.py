@@ -1,20 +1,15 @@
 """Ranks that succeed or fail together, so that none is left waiting."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-import torch
-from torch import Tensor
-
 from pcode.errors import InputError, RunError, require
 from pcode.gp.posterior import FailedEvaluation
-from pcode.network.post import Post
-from pcode.rows import Rows
-from pcode.stopwatch import Stopwatch
 from pcode.transport.base import AgreedError, Transport
 from pcode.transport.connect import from_communicator
+from pcode.transport.uncaught import abort_on_uncaught
 
 Value = TypeVar("Value")
 
@@ -28,8 +23,8 @@ class Ranks:
         require(is_usable, "comm must be an mpi4py communicator that this rank belongs to, such as MPI.COMM_WORLD.")
         self.transport: Transport = Transport() if comm is None else comm if is_ours else from_communicator(comm)
         self.rank, self.size = self.transport.rank, self.transport.size
-        if self.size > 1 and not isinstance(sys.excepthook, _AbortHook) and not hasattr(sys, "ps1"):
-            sys.excepthook = _AbortHook(self.transport)
+        if not hasattr(sys, "ps1"):  # at a prompt, an exception does not end the rank
+            abort_on_uncaught(self.transport)
 
     def gather(self, work: Callable[[], Value]) -> list[Value]:
         """Every rank's result, on every rank."""
@@ -76,46 +71,8 @@ class Ranks:
             raise
 
 
-class _AbortHook:
-    """A rank whose script dies would otherwise wait in MPI_Finalize for the others, which wait for it."""
-
-    def __init__(self, transport: Transport) -> None:
-        self._transport, self._report = transport, sys.excepthook
-
-    def __call__(self, *exception: Any) -> None:
-        self._report(*exception)
-        self._transport.abort(1)
-
-
 def _for_others(error: BaseException, rank: int) -> Exception:
     if isinstance(error, InputError):
         kind = FailedEvaluation if isinstance(error, FailedEvaluation) else AgreedError
         return kind(f"{error} (on rank {rank})" if rank else str(error))
     return RunError(f"Rank {rank} failed with {type(error).__name__}: {error}")
-
-
-class AllReduce:
-    """Adds up rows exactly. Each rank is one node."""
-
-    is_exact = True
-
-    def __init__(self, ranks: Ranks) -> None:
-        self.ranks, self.n = ranks, ranks.size
-        self.bits = self.rounds = 0
-        self._post = Post(ranks.transport, self.n, Stopwatch())
-
-    def total(self, work: Callable[[], Rows], sizes: Sequence[int]) -> Rows:
-        """`work` gives a row for each node of this rank, made of blocks of these sizes. Each gets the sum of all."""
-        if self.n == 1:
-            return work()
-        row, failure = torch.zeros(1, sum(sizes) + 1, dtype=torch.float64), None
-        try:
-            row[:, 1:] = work()
-        except BaseException as error:
-            row[:, 0], failure = 1, error  # a flag travels with the sums, so that no rank skips the collective
-        total: Tensor = self._post.total(row)
-        self.bits += 2 * (self.n - 1) * 64 * row.shape[1]
-        self.rounds += 1
-        if total[0, 0]:
-            self.ranks.raise_if_any(failure)
-        return total[:, 1:]
