@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from pcode.gp.ranks import Ranks
+from pcode.network.meter import all_reduce_bits
 from pcode.network.post import Post
 from pcode.rows import Rows
 from pcode.stopwatch import Stopwatch
@@ -31,7 +32,7 @@ class AllReduce:
         except BaseException as error:
             row[:, 0], failure = 1, error  # a flag travels with the sums, so that no rank skips the collective
         total: Tensor = self._post.total(row)
-        self.bits += 2 * (self.n - 1) * 64 * row.shape[1]
+        self.bits += int(all_reduce_bits(row.shape[1], row.itemsize, self.n).sum())
         self.rounds += 1
         if total[0, 0]:
             self.ranks.raise_if_any(failure)

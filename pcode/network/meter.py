@@ -6,6 +6,16 @@ from contextlib import contextmanager
 import numpy as np
 
 
+def all_reduce_bits(width: int, itemsize: int, n: int) -> np.ndarray:
+    """Of each node: it sends the columns that others add up, then its own sums to everyone. 2(n − 1)·d·F in all.
+
+    >>> all_reduce_bits(4, 1, 3).tolist()
+    [48, 40, 40]
+    """
+    summed = width // n + (np.arange(n) < width % n)
+    return 8 * itemsize * (width + (n - 2) * summed)
+
+
 class Meter:
     def __init__(self, n_own: int) -> None:
         self.bits = np.zeros(n_own, dtype=np.int64)  # sent by each of this rank's nodes

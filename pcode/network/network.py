@@ -17,7 +17,7 @@ from pcode.network.codes import BareSign, Noisy, milder
 from pcode.network.halo import Halo
 from pcode.network.heard import Compressed, Heard, Plain, PublicCopy, Senders
 from pcode.network.links import Links
-from pcode.network.meter import Meter
+from pcode.network.meter import Meter, all_reduce_bits
 from pcode.network.post import Post
 from pcode.network.sequence import GraphSequence
 from pcode.network.table import LinkTable
@@ -99,9 +99,7 @@ class Network:
     def average(self, x: Rows) -> Rows:
         """The mean over all nodes, as one row, by all-reduce. It ignores the graph, and costs 2(n − 1)·d·F bits."""
         self._require_own_rows(x)
-        size, extra = divmod(x.shape[1], self.n)
-        summed_here = size + (self.nodes < extra)
-        self.meter.charge(8 * x.itemsize * (x.shape[1] + (self.n - 2) * summed_here))
+        self.meter.charge(all_reduce_bits(x.shape[1], x.itemsize, self.n)[self.nodes])
         if self.clock:
             self.clock.pass_round_ring(2 * (self.n - 1), 8 * x.itemsize * x.shape[1] / self.n)
         with self._post.watch("mixing"):

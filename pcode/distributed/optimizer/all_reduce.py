@@ -9,6 +9,7 @@ from torch.utils.hooks import RemovableHandle
 
 from pcode.distributed.optimizer.parameters import parameters_of
 from pcode.errors import require
+from pcode.network.meter import all_reduce_bits
 from pcode.network.post import Post
 from pcode.rows import even_blocks
 
@@ -95,10 +96,7 @@ class AllReduce:
         return total if self._sums else total.div_(n)
 
     def _total(self, flat: torch.Tensor) -> torch.Tensor:
-        """A rank sends the columns that others add up, then its own sums to everyone: 2(n − 1)·d·F bits in all."""
-        n = self._post.n
-        summed_by = np.array([len(block) for block in even_blocks(len(flat), n)])
-        self._bits += 8 * flat.itemsize * (len(flat) + (n - 2) * summed_by)
+        self._bits += all_reduce_bits(len(flat), flat.itemsize, self._post.n)
         return self._post.total(flat.contiguous()[None])[0]
 
     def _common(self, loss: Any) -> Any:
