@@ -61,13 +61,18 @@ algorithms: Registry[Algorithm] = Registry(
 )
 
 
+def trait(algorithm: str, name: str) -> Any:
+    """What an algorithm declares of itself. One that is registered as a function has the defaults."""
+    return getattr(algorithms[algorithm], name, getattr(Algorithm, name))
+
+
 def require_fit(name: str, topology: Topology) -> None:
     """Refuse a graph on which the method is not valid."""
-    traits = {"changing": topology.changes, "directed": topology.is_directed, "unbalanced": not topology.is_balanced}
-    needed = {trait for trait, has in traits.items() if has}
+    kinds = {"changing": topology.changes, "directed": topology.is_directed, "unbalanced": not topology.is_balanced}
+    needed = {kind for kind, has in kinds.items() if has}
 
     def fits(other: str) -> bool:
-        return needed <= set(getattr(algorithms[other], "also_on", ()))
+        return needed <= set(trait(other, "also_on"))
 
     if not fits(name):
         raise InputError(

@@ -6,6 +6,7 @@ from typing import Any
 
 from pcode.compression import compressors
 from pcode.optim import algorithms, directions
+from pcode.optim.base import trait
 from pcode.parameters import FLAGS, Settings
 from pcode.problems.data import datasets
 from pcode.problems.models import models
@@ -47,7 +48,7 @@ def chosen_parts(settings: Settings, objects: Collection[str], comes_divided: bo
     yield schedules, schedule_name(settings)
     if "direction" in arguments_of(algorithm):
         yield directions, settings.local_optimizer
-    if settings.comm_op and getattr(algorithm, "compresses", True):
+    if settings.comm_op and trait(settings.optimizer, "compresses"):
         yield compressors, settings.comm_op
     if uses_graph(settings) and "graph_topology" not in objects:
         yield graphs, settings.graph_topology
@@ -59,7 +60,7 @@ def chosen_parts(settings: Settings, objects: Collection[str], comes_divided: bo
 
 
 def uses_graph(settings: Settings) -> bool:
-    return getattr(algorithms[settings.optimizer], "uses_graph", True) and settings.comm_algo != "all_reduce"
+    return trait(settings.optimizer, "uses_graph") and settings.comm_algo != "all_reduce"
 
 
 def used_flags(settings: Settings, parts: list[tuple[Registry, str]], objects: Collection[str]) -> set[str]:
@@ -68,14 +69,13 @@ def used_flags(settings: Settings, parts: list[tuple[Registry, str]], objects: C
     for registry, name in parts:
         used |= {registry.flag, *registry.settings_of(name)}
     used -= {"lr_schedule_scheme"} if settings.const_lr else set()
-    algorithm = algorithms[settings.optimizer]
-    if getattr(algorithm, "compresses", True):
+    if trait(settings.optimizer, "compresses"):
         used.add("comm_op")
     else:
         used.discard("compress_whole_model")
     if {"compress_ratio", "one_edge"} <= set(algorithms.settings_of(settings.optimizer)):  # it draws masks
         used.add("compact_indices")
-    if getattr(algorithm, "noisy", False):
+    if trait(settings.optimizer, "noisy"):
         used.add("compression_noise")
     if not uses_graph(settings):
         used -= {"link_failure", "node_failure", "failure_length", "mixing_weights"}

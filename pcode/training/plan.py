@@ -11,8 +11,8 @@ from typing import Any
 from pcode.compression import compressors
 from pcode.errors import InputError, log, require
 from pcode.network.failures import Failing
-from pcode.optim import Algorithm, algorithms, directions
-from pcode.optim.base import require_fit
+from pcode.optim import algorithms, directions
+from pcode.optim.base import require_fit, trait
 from pcode.parameters import FLAGS, Settings
 from pcode.parameters.groups.recommender import DEFAULTS_OF_ARCH
 from pcode.parameters.reading import as_list, validate, with_config
@@ -55,7 +55,7 @@ class Plan:
 
     def trait(self, name: str) -> Any:
         """What the algorithm declares of itself."""
-        return getattr(algorithms[self.settings.optimizer], name, getattr(Algorithm, name))
+        return trait(self.settings.optimizer, name)
 
     def using(self, flags: set[str]) -> "Plan":
         return replace(self, used=self.used | flags)

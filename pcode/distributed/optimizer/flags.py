@@ -6,7 +6,8 @@ import torch
 
 from pcode.compression import compressors
 from pcode.errors import InputError, log, require
-from pcode.optim import Algorithm, algorithms
+from pcode.optim import algorithms
+from pcode.optim.base import trait
 from pcode.parameters.groups.compression import CompressionFlags
 from pcode.parameters.groups.graph import GraphFlags
 from pcode.parameters.groups.method import OptimizerFlags, RivalFlags
@@ -30,13 +31,9 @@ _HEARD_AS = {
 }
 
 
-def _trait(algorithm: str, name: str) -> Any:
-    return getattr(algorithms[algorithm], name, getattr(Algorithm, name))
-
-
 def require_usable(name: str, optimizer: torch.optim.Optimizer) -> None:
     """No option of the wrapped optimizer may go unheard."""
-    is_lockstep = name != "parameter_server" and _trait(name, "is_synchronous") and not _trait(name, "has_roles")
+    is_lockstep = name != "parameter_server" and trait(name, "is_synchronous") and not trait(name, "has_roles")
     require(is_lockstep, f"In {name} the nodes do not step together, so it runs only in pcode.run.")
     kind = type(optimizer).__name__
     is_stepwise = not isinstance(optimizer, torch.optim.LBFGS | torch.optim.SparseAdam)
@@ -76,20 +73,20 @@ def read_flags(name: str, optimizer: torch.optim.Optimizer, keywords: dict[str, 
 
 def _parts(name: str, graph: Any, comm_op: str | None) -> list[tuple[Registry, str]]:
     parts: list[tuple[Registry, str]] = [(algorithms, name)]
-    if isinstance(graph, str) and _trait(name, "uses_graph"):
+    if isinstance(graph, str) and trait(name, "uses_graph"):
         parts.append((graphs, graph))
-    if comm_op and _trait(name, "compresses"):
+    if comm_op and trait(name, "compresses"):
         parts.append((compressors, comm_op))
     return parts
 
 
 def _used(name: str, asked: set[str], comm_algo: str | None) -> set[str]:
     used = asked | {"n_nodes", "manual_seed"}
-    used |= _OF_THE_GRAPH if _trait(name, "uses_graph") else set()
+    used |= _OF_THE_GRAPH if trait(name, "uses_graph") else set()
     used -= _OF_THE_LINKS if comm_algo == "all_reduce" else set()
-    used |= {"comm_op", "compress_whole_model"} if _trait(name, "compresses") else set()
+    used |= {"comm_op", "compress_whole_model"} if trait(name, "compresses") else set()
     used |= {"compact_indices"} if "compress_ratio" in asked else set()
-    return used | ({"compression_noise"} if _trait(name, "noisy") else set())
+    return used | ({"compression_noise"} if trait(name, "noisy") else set())
 
 
 def _defaults_of_users_parts(parts: list[tuple[Registry, str]], given: dict[str, Any]) -> dict[str, Any]:
