@@ -1,7 +1,6 @@
 """A fitted model without its data, and its file: safetensors, with a description in JSON."""
 
 import json
-import secrets
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
+from pcode.durable import replacing
 from pcode.errors import InputError, require
 from pcode.gp.arrays import as_array, as_matrix, as_positive
 from pcode.gp.data import Normaliser
@@ -44,14 +44,10 @@ def write(path: Path, record: Record, table: Any = None) -> None:
         {name: np.ascontiguousarray(array) for name, array in arrays.items()}, {FORMAT: json.dumps(description)}
     )
     require(not path.is_dir(), f"Cannot write {path}: it is a folder. Name a file.")
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.write_bytes(content)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(path) as draft:
+            draft.write_bytes(content)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from None
 

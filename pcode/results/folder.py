@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pcode.durable import write_text
 from pcode.errors import InputError, log
-from pcode.results.durable import write_text
 from pcode.results.lease import Lease
 
 FORMAT = 1

@@ -14,10 +14,10 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
+from pcode.durable import replacing, write_text
 from pcode.errors import InputError, log
 from pcode.network.saving import common_state, restore_common_state, row_starts
 from pcode.optim.state import put_state, take_state
-from pcode.results.durable import replacing, write_text
 from pcode.training.assemble import Run
 from pcode.training.timeline import Timeline
 

@@ -4,9 +4,9 @@ import shutil
 import time
 from pathlib import Path
 
+from pcode.durable import write_text
 from pcode.errors import RunError, log
 from pcode.results import RunFolder
-from pcode.results.durable import write_text
 from pcode.training import checkpoints
 from pcode.training.assemble import Run
 from pcode.training.saved_models import save_models

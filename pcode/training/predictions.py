@@ -5,10 +5,10 @@ from pathlib import Path
 
 import torch
 
+from pcode.durable import replacing
 from pcode.errors import log, require
 from pcode.problems.engines.replica import Replica
 from pcode.problems.losses import Logistic
-from pcode.results.durable import replacing
 from pcode.training.assemble import Run
 from pcode.training.evaluation import mean_buffers
 

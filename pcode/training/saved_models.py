@@ -7,10 +7,10 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from pcode.durable import replacing
 from pcode.errors import InputError, require
 from pcode.problems.engines.base import Buffers, Engine
 from pcode.problems.problem import Problem, trainable
-from pcode.results.durable import replacing
 from pcode.rows import Rows
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from pcode.results.durable import write_text
+from pcode.durable import write_text
 from pcode.training.assemble import Run
 
 

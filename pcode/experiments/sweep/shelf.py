@@ -8,11 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pcode.durable import write_text
 from pcode.errors import InputError, log, require
 from pcode.experiments.sweep.perform import status_of
 from pcode.experiments.sweep.tasks import Task
 from pcode.results import AXES, RunFolder, load
-from pcode.results.durable import write_text
 from pcode.results.folder import ENDED
 
 if TYPE_CHECKING:

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pcode.durable import write_text
 from pcode.errors import log
 from pcode.experiments.tune.study import Study
 from pcode.experiments.tune.trials import Trial
 from pcode.experiments.tune.tuner import Tuner, Winner
 from pcode.optim.search import Range
-from pcode.results.durable import write_text
 
 if TYPE_CHECKING:
     import pandas as pd

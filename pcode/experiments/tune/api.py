@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pcode.durable import write_text
 from pcode.errors import InputError, log, require
 from pcode.experiments.sweep import disk
 from pcode.experiments.sweep.api import folder_for
@@ -21,7 +22,6 @@ from pcode.experiments.tune.options import Options, read_options
 from pcode.experiments.tune.study import Study, make_studies
 from pcode.experiments.tune.tuner import Tuner
 from pcode.experiments.tune.winners import as_sweep_file
-from pcode.results.durable import write_text
 
 if TYPE_CHECKING:
     import pandas as pd
