@@ -37,10 +37,6 @@ class Line:
     cells: list[str]
 
 
-def read_cells(path: Path) -> list[Line]:
-    return split_cells(read_text(path), path)
-
-
 def split_cells(content: str, path: Path) -> list[Line]:
     """The lines that hold something, split at semicolons, tabs, bars, commas or else spaces. `#` starts a comment."""
     lines = []
