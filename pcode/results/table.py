@@ -25,7 +25,7 @@ def load(folder: str | os.PathLike) -> "pd.DataFrame":
     root = Path(folder).expanduser()
     if not root.is_dir():
         raise InputError(f"{root} is not a folder. Give the --out of a run or a sweep.")
-    paths, described, evaluations = list(run_folders(root)), [], []
+    paths, found = list(run_folders(root)), []
     for path in paths:
         try:
             record, rows = RunFolder(path).read_record(), RunFolder(path).read_metrics()
@@ -36,10 +36,11 @@ def load(folder: str | os.PathLike) -> "pd.DataFrame":
             continue
         if len(rows) < record.get("evaluations", 0):
             log.warning("%s has lost rows of its metrics.csv. --resume restores them from a checkpoint.", path)
-        described.append(_description(path.relative_to(root).as_posix() if path != root else root.name, record))
-        evaluations.append(rows or [{}])
-    if not described:
+        name = path.relative_to(root).as_posix() if path != root else root.name
+        found.append((_position(path, record), _description(name, record), rows or [{}]))
+    if not found:
         raise InputError(f"There is no run below {root}: no readable run.json was found.")
+    _, described, evaluations = zip(*sorted(found, key=lambda run: run[0]), strict=True)
     metrics, runs = as_frame([row for rows in evaluations for row in rows]), pd.DataFrame(described)
     runs = runs.rename(columns={name: f"{name}_setting" for name in runs if name in metrics})
     runs = runs.take(runs.index.repeat(list(map(len, evaluations)))).reset_index(drop=True)
@@ -61,6 +62,12 @@ def run_folders(root: Path) -> Iterator[Path]:
         if "run.json" in files:
             subfolders[:] = [name for name in subfolders if name != "checkpoint"]
             yield Path(folder)
+
+
+def _position(path: Path, record: dict[str, Any]) -> tuple[tuple[str, ...], int]:
+    """By folder, but the runs of a sweep, at OUT/OPTIMIZER/KEY, in the order of its methods."""
+    place = record.get("place")
+    return (path.parts[:-2], place) if isinstance(place, int) else (path.parts, 0)
 
 
 def _description(name: str, record: dict[str, Any]) -> dict[str, Any]:

@@ -40,6 +40,16 @@ def test_a_second_call_does_what_is_missing_and_returns_only_its_own_runs(out):
     assert "consensus_stepsize" not in [*table, *table.attrs["settings"]]
 
 
+def test_methods_load_in_the_order_of_the_file(out):
+    methods = {"z": {}, "a": CHOCO, "m": {"lr": 0.05}}
+    run_sweep({"base": BASE, "methods": methods}, out)
+    before = stamps(out)
+    assert list(pcode.load(out)["method"].unique()) == ["z", "a", "m"]
+    run_sweep({"base": BASE, "methods": dict(reversed(methods.items()))}, out)
+    assert list(pcode.load(out.parent)["method"].unique()) == ["m", "a", "z"]
+    assert stamps(out) == before
+
+
 def test_labels_change_and_repeat_without_a_run_and_steer_no_path(out):
     run_sweep({"base": BASE, "methods": {"old": {}}}, out)
     before = stamps(out)

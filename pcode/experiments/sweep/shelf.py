@@ -26,6 +26,7 @@ class Shelf:
 
     def __init__(self, out: Path, tasks: list[Task]) -> None:
         self.out = out
+        self._places = {label: place for place, label in enumerate(dict.fromkeys(task.label for task in tasks))}
         twins: dict[Path, list[Task]] = defaultdict(list)
         for task in sorted(tasks, key=lambda task: (task.label, [task.flags[name] for name in task.files])):
             twins[task.path].append(task)
@@ -73,14 +74,14 @@ class Shelf:
         if count := len(old + misfiled):
             log.warning("Runs of other code or file contents were moved to %s: %d.", self.out / SUPERSEDED, count)
         for task in self.distinct:
-            _relabel(task)
+            _relabel(task, self._places[task.label])
 
     def close(self) -> None:
         for task, copy in self._copies:
             if status_of(copy) not in ENDED and RunFolder(task.path).holds_run:
                 _copy(task.path, copy.path)
         for task in self.shown:
-            _relabel(task)
+            _relabel(task, self._places[task.label])
 
     def table(self) -> "pd.DataFrame":
         """That of pcode.load, for these runs alone and in their order."""
@@ -134,15 +135,16 @@ def _is_misfiled(task: Task) -> bool:
     )
 
 
-def _relabel(task: Task) -> None:
-    """Labels and the paths of files are no part of a run's key, so a stored run takes on the present ones."""
+def _relabel(task: Task, place: int) -> None:
+    """Labels, their order and the paths of files are no part of a run's key, so a run takes on the present ones."""
     folder = RunFolder(task.path)
     names: dict[str, Any] = {name: task.flags[name] for name in ("method", *task.files)}
     with suppress(InputError):
         record = folder.read_record()
-        if record["status"] in (*ENDED, "failed") and not names.items() <= record["settings"].items():
+        is_current = names.items() <= record["settings"].items() and record.get("place") == place
+        if record["status"] in (*ENDED, "failed") and not is_current:
             directory = {"directory": str(Path.cwd())} if task.files else {}
-            folder.write_record({**record, **directory, "settings": record["settings"] | names})
+            folder.write_record({**record, **directory, "place": place, "settings": record["settings"] | names})
 
 
 def _move(source: Path, target: Path) -> None:
