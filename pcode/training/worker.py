@@ -16,7 +16,9 @@ from pcode.training.api import take_part, transport_for
 from pcode.training.launcher import TAG
 from pcode.training.plan import make_plan
 from pcode.training.watchers import Watcher
+from pcode.transport import daemon
 from pcode.transport.launch import SAVE_AND_STOP
+from pcode.transport.patience import SilentRankError
 
 
 def report(kind: str, content: Any) -> None:
@@ -38,6 +40,8 @@ class Reporter(logging.Handler, Watcher):
 
     def failed(self, error: BaseException, message: str) -> None:
         report("outcome", {"kind": "input" if isinstance(error, InputError) else "failed", "message": message})
+        if isinstance(error, SilentRankError):
+            daemon.end_if_it_lingers()
 
 
 def main(order: dict[str, Any]) -> int:

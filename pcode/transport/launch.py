@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import selectors
 import shutil
 import signal
 import socket
@@ -96,7 +97,7 @@ class Job:
         self.post_mortem: list[str] = []  # what the launcher said of a job that failed
         self._listener = Thread(target=self._pass_on, args=(heard,), daemon=True)
         self._listener.start()
-        self._output = os.fdopen(reader, errors="replace")
+        self._reader = reader
         try:
             self._processes = [
                 subprocess.Popen(
@@ -117,9 +118,22 @@ class Job:
             Thread(target=self._end_all_if_failing, args=(process,), daemon=True).start()
 
     def lines(self) -> Iterator[str]:
-        """What the ranks print, until the last has ended."""
-        with self._output:
-            yield from self._output
+        """What the ranks print, until the job has ended. The connection to a lost host may keep the pipe open."""
+        unfinished = b""
+        with os.fdopen(self._reader, "rb", buffering=0) as output, selectors.DefaultSelector() as selector:
+            selector.register(output, selectors.EVENT_READ)
+            while True:
+                has_ended = all(process.returncode is not None for process in self._processes)
+                if not selector.select(0.5):
+                    if has_ended:
+                        break
+                elif chunk := output.read(2**16):
+                    *whole, unfinished = (unfinished + chunk).split(b"\n")
+                    yield from (line.decode(errors="replace") + "\n" for line in whole)
+                else:
+                    break
+        if unfinished:
+            yield unfinished.decode(errors="replace")
 
     def ask_to_stop(self) -> None:
         for process in self._processes:
