@@ -43,7 +43,10 @@ def require_runs(frame: pd.DataFrame) -> None:
 def require_columns(frame: pd.DataFrame, names: Iterable[str]) -> None:
     for name in names:
         if name not in frame:
-            hint = did_you_mean(name, map(str, frame.columns)) or f" They measured {', '.join(measures(frame))}."
+            alike = [other for other in map(str, frame.columns) if not (is_measure(name) and other in FLAGS)]
+            hint = did_you_mean(name, alike) or f" They measured {', '.join(measures(frame))}."
+            if bare(name).startswith("test_") and not any(bare(other).startswith("test_") for other in alike):
+                hint = " They had no test set. A data file gets one from --test_fraction or --test_data."
             raise InputError(f"These runs have no column {name}.{hint}")
 
 

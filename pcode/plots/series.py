@@ -11,7 +11,7 @@ import pandas as pd
 
 from pcode.errors import log
 from pcode.parameters import FLAGS, result_settings
-from pcode.plots.columns import ABOUT_THE_RUN, SEED, is_measure, require_runs, require_settings
+from pcode.plots.columns import ABOUT_THE_RUN, SEED, is_measure, measures, require_runs, require_settings
 
 
 class _Numbers(dict):
@@ -83,6 +83,8 @@ def gather(frame: pd.DataFrame, apart: Sequence[str] = (), also: Sequence[str] =
         series.runs.append(Run(str(run.get("run", "")), run.get("status") or "finished", run.get(SEED), rows, numbers))
     for method, by_settings in found.items():
         _tell_apart(list(by_settings.values()), names, apart)
+        for series in by_settings.values():
+            series.runs = _without_repeats(series.runs)
         if mixes_versions(by_settings.values()):
             log.warning("%s was run with several versions of its code. They are shown apart, by code_version.", method)
     return [group[key] for group in found.values() for key in sorted(group, key=lambda key: [*map(order, key)])]
@@ -109,6 +111,29 @@ def _rows_by(frame: pd.DataFrame, keys: list[str]) -> list[np.ndarray]:
     groups = frame.groupby(keys, sort=False, dropna=False, observed=True).ngroup().to_numpy()
     positions = np.argsort(groups, kind="stable")
     return sorted(np.split(positions, np.flatnonzero(np.diff(groups[positions])) + 1), key=lambda rows: rows[0])
+
+
+def _without_repeats(runs: list[Run]) -> list[Run]:
+    """A run that was made twice would weigh double in the mean, and shrink the spread."""
+    by_seed: dict[int | None, list[Run]] = defaultdict(list)
+    kept = []
+    for run in runs:
+        twins = [] if run.seed is None else by_seed[run.seed]
+        if original := next((twin for twin in twins if _are_alike(twin, run)), None):
+            log.warning("%s repeats %s, seed and all, and is counted once.", run.name, original.name)
+            continue
+        if twins:
+            log.warning("%s and %s share their settings and seed, yet differ. Both count.", twins[0].name, run.name)
+        twins.append(run)
+        kept.append(run)
+    return kept
+
+
+def _are_alike(one: Run, other: Run) -> bool:
+    """By how they end, in what both measured: they may have been evaluated differently on the way."""
+    names = [name for name in measures(one.numbers.frame.iloc[one.rows[-1:]]) if "time" not in name]
+    ends = np.array([[run[name][-1] for name in names] for run in (one, other)])
+    return one.status == other.status and bool(((ends[0] == ends[1]) | np.isnan(ends[1])).all())
 
 
 def _tell_apart(of_method: list[Series], names: list[str], apart: Sequence[str]) -> None:

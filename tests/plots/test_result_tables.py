@@ -113,3 +113,21 @@ def test_a_narrow_terminal_gets_every_digit_in_lines_that_fit(capsys, monkeypatc
     plots.print_table(ROWS)
     rows = [line.split() for line in capsys.readouterr().out.splitlines() if line.startswith("A")]
     assert rows == [["A", "1.23e8"], ["A", "96.33", "±", "0.41"]]
+
+
+def test_a_run_made_twice_counts_once(caplog):
+    again = run("A", 1, 0.01, steps=STEPS[::2]).assign(run="again", wall_time=7.0)
+    (row,) = plots.summary(table(run("A", 1, 0.01), again, run("A", 2, 0.02))).to_dict("records")
+    assert (row["seeds"], row["train_loss"]) == (2, pytest.approx(np.exp([-1, -2]).mean()))
+    assert "again repeats" in caplog.text
+
+
+def test_runs_that_differ_despite_one_seed_both_count(caplog):
+    assert plots.summary(table(run("A", 1, 0.01), run("A", 1, 0.02).assign(run="other")))["seeds"].item() == 2
+    assert "yet differ" in caplog.text
+
+
+def test_a_missing_test_column_is_explained_and_no_setting_is_offered():
+    frame = run("A", message_loss=0.0, test_data="x").filter(regex="^(?!.*top1)")
+    with pytest.raises(InputError, match=r"no test set.*--test_fraction"):
+        plots.summary(frame, "test_loss")
