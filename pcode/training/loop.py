@@ -8,6 +8,7 @@ import torch
 
 from pcode.errors import did_you_mean, log
 from pcode.results.folder import AXES, Row
+from pcode.training import notices
 from pcode.training.assemble import Run
 from pcode.training.evaluation import Evaluator
 from pcode.training.keeper import Keeper
@@ -26,6 +27,7 @@ class Loop:
         self._settings, self._transport = run.plan.settings, run.post.transport
         self._evaluate = Evaluator(run)
         self._pace = 1  # steps until the ranks next confer
+        self._has_warned = False
         # Before anything is written, since a first evaluation can show bad input.
         self._first = None if run.rows else self._evaluate(is_last=self._settings.evaluate)
         self._has_met_target(self._first or run.rows[-1])
@@ -40,6 +42,7 @@ class Loop:
             self._record(self._first)
         elif self._is_spent() or self._has_met_target(run.rows[-1]):
             run.outcome = "finished"
+            notices.of_no_steps_left(run, self._has_met_target(run.rows[-1]))
         while run.outcome is None:
             evaluation = run.timeline.next_evaluation(run.step)
             check = (run.step // CHECK_EVERY + 1) * CHECK_EVERY
@@ -95,6 +98,7 @@ class Loop:
         run.rows.append(row)
         self._keeper.after_evaluation()
         log.info("Step %d of %d: %s", run.step, run.timeline.steps, summary(row))
+        self._has_warned = self._has_warned or notices.of_costly_scoring(run)
 
     def _has_met_target(self, row: Row) -> bool:
         target, name = self._settings.target_value, self._settings.target_metric

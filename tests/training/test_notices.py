@@ -1,0 +1,48 @@
+"""A run says when it will not do what its user hopes."""
+
+import pytest
+from runs import CHOCO, SMALL
+
+import pcode
+from pcode.training.evaluation import Evaluator
+
+
+def test_a_consensus_step_left_at_its_default_is_named_before_and_after_it_diverges(caplog):
+    flags = SMALL | CHOCO | {"n_nodes": 8, "lr": 0.001, "num_iterations": 2000}
+    del flags["consensus_stepsize"]
+    assert pcode.run(**flags).status == "diverged"
+    assert "(δ = 0.1). Try 0.2." in caplog.text and "smaller --lr or --consensus_stepsize." in caplog.text
+    caplog.clear()
+    assert pcode.run(**flags, consensus_stepsize=0.2).status == "finished" and "consensus_stepsize" not in caplog.text
+
+
+@pytest.mark.parametrize("n_nodes", [None, 1])
+def test_a_graph_without_a_number_of_nodes(n_nodes, caplog):
+    pcode.run(**{name: value for name, value in (SMALL | {"n_nodes": n_nodes}).items() if value is not None})
+    assert ("single node" in caplog.text) == (n_nodes is None)
+
+
+@pytest.mark.parametrize(
+    ("first", "then", "reason"),
+    [
+        ({"stop_criteria": "epoch", "num_epochs": 1}, {"num_iterations": 500}, "--num_epochs 1"),
+        ({"target_metric": "test_top1", "target_value": 30}, {"num_iterations": 500}, "--target_value 30"),
+    ],
+)
+def test_a_resumed_run_with_no_step_left_says_why(first, then, reason, tmp_path, caplog):
+    before = pcode.run(**SMALL | first, out=tmp_path)
+    assert pcode.run(resume=tmp_path, **then).parameters.equal(before.parameters)
+    assert f"No step is left: the run has reached its {reason}." in caplog.text
+
+
+def test_costly_scoring_is_named_once_and_early(monkeypatch, caplog):
+    evaluate = Evaluator.__call__
+
+    def slowly(self, is_last):
+        self._run.scoring_time += 100
+        return evaluate(self, is_last)
+
+    monkeypatch.setattr(Evaluator, "__call__", slowly)
+    pcode.run(**SMALL | {"eval_n_points": 4})
+    assert caplog.text.count("--eval_subset") == 1
+    assert caplog.text.index("Step 5 of") < caplog.text.index("--eval_subset") < caplog.text.index("Step 10 of")
