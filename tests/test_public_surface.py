@@ -2,18 +2,38 @@
 
 import inspect
 import json
+from dataclasses import fields
 from pathlib import Path
 
 import pcode
 from pcode.cli import COMMANDS
+from pcode.distributed.store.client import Client
+from pcode.gp.fitting import Fit
 from pcode.network import Heard, Links, Masks, PublicCopy
+from pcode.network.masks import Spread
 from pcode.parameters import FLAGS, Settings
 from pcode.registry import is_built_in
 from pcode.training.parts import REGISTRIES
 
 PINNED = Path(__file__).parent / "samples" / "public_surface.json"
-BUILT_BY_PCODE = (pcode.Network, pcode.Oracle, pcode.Progress, pcode.Result, Heard, Links, Masks, PublicCopy)
+BUILT_BY_PCODE = (
+    pcode.Network,
+    pcode.Oracle,
+    pcode.Progress,
+    pcode.Result,
+    Heard,
+    Links,
+    Masks,
+    PublicCopy,
+    Spread,
+    Client,
+)
 FOR_PCODE_ITSELF = (
+    "decouples_decay",
+    "gather_state",
+    "scatter_state",
+    "of_node",
+    "turns",
     "begin_step",
     "settle",
     "has_compressed",
@@ -47,8 +67,10 @@ def surface():
     for package in (pcode, pcode.distributed, pcode.gp, pcode.plots):
         for name in package.__all__:
             found |= described(f"{package.__name__}.{name}", getattr(package, name))
-    for kind in (Heard, Links, Masks, PublicCopy):
+    for kind in (Heard, Links, Masks, PublicCopy, Spread, Client):
         found |= described(kind.__name__, kind)
+    found |= {f"Fit.{field.name}": [] for field in fields(Fit)}
+    found["Registry.register"] = arguments(pcode.algorithms.register)
     for name, flag in FLAGS.items():
         found[f"--{name}"] = [f"default {json.dumps(Settings.plain_default(name))}"]
         found |= {f"--{name} {word}": [] for word in (*flag.choices, *(f"as {alias}" for alias in flag.aliases))}

@@ -1,1 +1,1 @@
-"""The baselines that need no graph. The parameter server, whose ranks have roles, is in `pcode.training.server`."""
+"""The baselines that need no graph."""

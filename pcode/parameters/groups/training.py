@@ -35,7 +35,7 @@ class TrainingFlags(Group):
 
     stop_criteria: Literal["epoch", "iteration"] = flag("epoch", "What the length of the run is counted in.")
     num_epochs: Count = flag(90, "The length in epochs.", when=_by_epochs)
-    num_iterations: Count = flag(9800, "The length in iterations.", when=_by_iterations)
+    num_iterations: Count = flag(9800, "The length, with --stop_criteria iteration.", when=_by_iterations)
     steps_per_epoch: Count | None = flag(
         None,
         "Iterations in an epoch. Unset: a pass over a shard, or under an iteration budget one evaluation interval.",
@@ -76,7 +76,7 @@ class RateFlags(Group):
     )
     lr_warmup: bool = part_flag(False, "custom_multistep: rise from --lr to the peak.")
     lr_warmup_epochs: Natural = part_flag(5, "Epochs of that rise.")
-    lr_change_epochs: Numbers | None = part_flag(None, "Epochs at which the step changes, such as 150,225.")
+    lr_change_epochs: Numbers | None = part_flag(None, "Epochs at which a schedule changes the step, such as 150,225.")
     lr_decay: Positive = part_flag(10.0, "custom_multistep: DIVIDES the step at each of them.")
     lr_fields: Text | None = part_flag(None, "strict: each segment's first and last step, such as 0.1,0.5/0.5,0.")
     lr_scale_indicators: Naturals | None = part_flag(None, "strict: 0 linear, 1 quadratic or 2 hyperbolic, each.")
