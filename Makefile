@@ -1,10 +1,11 @@
 PYTHON ?= python3
 PYTHON_FOR_PEERS ?= python3.13
+WORKERS ?= 2
 BIN := .venv/bin
 # The tests start hundreds of processes, each of which would otherwise compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-docs test-slow lint docs bench
+.PHONY: demo test test-docs test-slow test-lowest lint docs bench
 
 demo: .venv/installed
 	$(BIN)/pcode sweep configs/quickstart.yaml --out runs/quickstart --jobs 2
@@ -18,6 +19,9 @@ test-docs: .venv/installed-for-tests
 
 test-slow: .venv/installed-for-tests
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow $(TESTS)
+
+test-lowest: .lowest/installed
+	OMP_NUM_THREADS=1 .lowest/bin/pytest -n $(WORKERS) --dist loadfile $(TESTS)
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .
@@ -42,6 +46,15 @@ bench: .venv/installed
 
 .venv/installed-for-tests: .venv/installed requirements-dev.txt
 	$(BIN)/pip install --quiet -r requirements-dev.txt
+	touch $@
+
+# Each dependency and extra of pyproject.toml at its lower bound, and the tools that the tests import.
+.lowest/installed: pyproject.toml requirements-dev.txt
+	$(PYTHON) -m venv --clear .lowest
+	sed -n '/^dependencies/,/^\[project.scripts/p' pyproject.toml | grep -o '[A-Za-z0-9_.-]*>=[0-9.]*' | sed 's/>=/==/' > .lowest/pins.txt
+	grep -E '^(hypothesis|nbclient|nbformat|pytest|pytest-xdist)==' requirements-dev.txt >> .lowest/pins.txt
+	.lowest/bin/pip install --quiet -r .lowest/pins.txt statsmodels
+	.lowest/bin/pip install --quiet --no-deps --editable .
 	touch $@
 
 # The libraries that the benchmarks compare with. decent-bench needs Python 3.13.
