@@ -10,6 +10,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from pcode.errors import InputError, did_you_mean
 from pcode.parameters import yaml_file
+from pcode.parameters.examples import own_or_example
 from pcode.parameters.settings import ALIASES, FLAGS, Settings
 
 Extras = Mapping[str, inspect.Parameter]  # the constructor arguments of users' parts
@@ -76,7 +77,7 @@ def with_config(values: Mapping[str, Any]) -> yaml_file.Mapping:
     values = canonical(values)
     if values.get("config") is None:
         return values
-    path = Path(str(values.pop("config"))).expanduser()
+    path = own_or_example(Path(str(values.pop("config"))).expanduser())
     stored = beside(yaml_file.read_yaml(path), path.parent)
     if {"methods", "base", "grid"} & set(stored):
         raise InputError(f"{path} is a sweep file. Run it with: pcode sweep {path}")

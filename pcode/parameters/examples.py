@@ -1,0 +1,21 @@
+"""The example configs, which come with the package so that the manual's commands need no clone."""
+
+import os
+from pathlib import Path
+
+from pcode.errors import log
+
+
+def examples_folder() -> Path:
+    """That of the wheel, or else of the checkout."""
+    package = Path(__file__).parents[1]
+    return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+
+
+def own_or_example(path: Path) -> Path:
+    """configs/NAME.yaml stands for pcode's example of that name, unless the user has such a file."""
+    example = examples_folder() / path.name
+    if path.parent != Path("configs") or os.path.lexists(path) or not os.path.isfile(example):  # noqa: PTH113 (never raises)
+        return path
+    log.warning("There is no %s here, so pcode's own is used: %s", path, example)
+    return example
