@@ -7,6 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, mo
 
 from pcode.errors import InputError, did_you_mean, require
 from pcode.parameters.reading import as_list
+from pcode.parameters.examples import examples_folder
 from pcode.parameters.yaml_file import read_yaml
 
 Scale = Literal["quick", "paper"]
@@ -104,9 +105,7 @@ class Recipe(_Entry):
 
 
 def recipes_folder() -> Path:
-    """That of the wheel, or else of the checkout."""
-    here = Path(__file__).parent
-    return here / "recipes" if (here / "recipes").is_dir() else here.parents[2] / "configs" / "papers"
+    return examples_folder() / "papers"
 
 
 def recipe_names() -> list[str]:

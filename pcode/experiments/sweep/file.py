@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from pcode.errors import InputError, did_you_mean, require
 from pcode.parameters import FLAGS
 from pcode.parameters.declare import Integer
+from pcode.parameters.examples import own_or_example
 from pcode.parameters.reading import beside, canonical, layered
 from pcode.parameters.yaml_file import Mapping as Flags
 from pcode.parameters.yaml_file import place_of, read_yaml
@@ -59,7 +60,7 @@ def read_sweep(source: Source, through: tuple[Path, ...] = ()) -> Sweep:
     if isinstance(source, Mapping):
         return _Reader(source, None, through).sweep()
     require(isinstance(source, str | os.PathLike), f"A sweep is a file or a dict, not a {type(source).__name__}.")
-    path = Path(source).expanduser()
+    path = own_or_example(Path(source).expanduser())
     content = read_yaml(path)
     require(content, f"{path} is empty. A sweep file holds `base`, `methods`, `grid` and `seeds`.")
     require(path.resolve() not in through, f"{path} extends itself, directly or through other files.")
@@ -133,7 +134,7 @@ class _Reader:
         if name is None:
             return Sweep()
         require(isinstance(name, str | os.PathLike), f"{self._at('extends')}extends takes the name of one file.")
-        path = (self._folder or Path()) / os.path.expanduser(name)  # noqa: PTH111 (never raises)
+        path = own_or_example((self._folder or Path()) / os.path.expanduser(name))  # noqa: PTH111 (never raises)
         require(os.path.isfile(path), f"{self._at('extends')}extends names {path}, which is not a file.")  # noqa: PTH113
         return read_sweep(path, self._through)
 
