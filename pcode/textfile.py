@@ -14,11 +14,14 @@ _INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]|\x1b\\[[0-9;]*m")  # l
 _COMMENT = re.compile(r'(^"?|\s)#(?!N/A|[A-Z/0]+[!?]).*|^(%|//|```).*|^sep=.$')
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most_bytes: int | None = None) -> str:
     try:
-        raw = path.read_bytes()
+        with path.open("rb") as file:  # a pipe has no size to ask for beforehand
+            raw = file.read(-1 if most_bytes is None else most_bytes + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if most_bytes is not None and len(raw) > most_bytes:
+        raise InputError(f"{path} is larger than {most_bytes:,} bytes, which is the limit for such a file.")
     encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), "utf-8-sig")
     if encoding == "utf-8-sig" and b"\0" in raw[:2]:
         encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
