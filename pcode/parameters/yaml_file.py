@@ -1,5 +1,6 @@
 """YAML files of settings. Values stay text until a flag's type reads them, so `1e-4` and `no` mean what they should."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from pcode.textfile import read_text
 
 MOST_BYTES = 1_000_000
 MOST_DEPTH = 20
-MOST_VALUES = 200_000  # with aliases expanded
+MOST_VALUES, MOST_CHARACTERS = 200_000, 10_000_000  # with aliases expanded
 
 
 class Mapping(dict):
@@ -28,11 +29,11 @@ def place_of(mapping: object, key: str) -> str:
 
 
 def read_yaml(path: Path) -> Mapping:
-    if path.is_file() and path.stat().st_size > MOST_BYTES:
-        raise InputError(f"{path} is larger than {MOST_BYTES:,} bytes, which is the limit for a config file.")
-    text = read_text(path).replace("\xa0", " ")
+    text = read_text(path, MOST_BYTES).replace("\xa0", " ")
     try:
-        _require_shallow(text, path)
+        with suppress(yaml.YAMLError):  # libyaml refuses a large file many times sooner, but words its errors worse
+            _require_small(text, path, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        _require_small(text, path, yaml.SafeLoader)
         root = yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -46,10 +47,13 @@ def read_yaml(path: Path) -> Mapping:
     return content
 
 
-def _require_shallow(text: str, path: Path) -> None:
+def _require_small(text: str, path: Path, loader: Any) -> None:
     """Before composing, which recurses."""
-    depth = 0
-    for event in yaml.parse(text, yaml.SafeLoader):
+    depth = values = 0
+    for event in yaml.parse(text, loader):
+        values += isinstance(event, yaml.NodeEvent)
+        if values > MOST_VALUES:
+            raise InputError(f"{path} holds more than {MOST_VALUES:,} keys and values, which is the limit.")
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > MOST_DEPTH:
             raise InputError(f"{path} is nested more than {MOST_DEPTH} deep.")
@@ -57,12 +61,15 @@ def _require_shallow(text: str, path: Path) -> None:
 
 class _Reader:
     def __init__(self, path: Path) -> None:
-        self._path, self._values = path, 0
+        self._path, self._values, self._characters = path, 0, 0
 
     def read(self, node: yaml.Node, depth: int) -> Any:
         self._values += 1
         if self._values > MOST_VALUES or depth > MOST_DEPTH:
             raise InputError(f"{self._path}: its aliases expand past {MOST_VALUES:,} values or {MOST_DEPTH} levels.")
+        self._characters += len(node.value)
+        if self._characters > MOST_CHARACTERS:
+            raise InputError(f"{self._path}: its aliases expand past {MOST_CHARACTERS:,} characters.")
         kind = node.tag.removeprefix("tag:yaml.org,2002:")
         if kind not in ("map", "seq", "null", "str", "int", "float", "bool", "timestamp", "value"):
             raise InputError(f"{self._place(node)}: the tag {node.tag} is not allowed.")

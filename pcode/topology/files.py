@@ -24,7 +24,7 @@ def choose_reader(path: Path) -> Callable[..., Topology]:
 def read_graph(path: Path) -> Topology:
     """The content decides the format. A square table of numbers is a matrix; any other table, a link a line."""
     require(path.stat().st_size <= LARGEST_FILE, f"{path} is over the limit of {LARGEST_FILE >> 20} MiB for a graph.")
-    text, suffix = read_text(path), path.suffix.lower()
+    text, suffix = read_text(path, LARGEST_FILE), path.suffix.lower()
     if suffix in (".graphml", ".xml") or text.lstrip().startswith("<"):
         return _parsed(_graphml, text, path, "GraphML")
     if suffix == ".gml" or re.search(r"^[ \t]*graph\s*\[", text[:10_000], re.MULTILINE | re.IGNORECASE):
