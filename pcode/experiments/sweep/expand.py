@@ -26,10 +26,12 @@ class Entry:
 def expand(sweep: Sweep, overrides: Flags) -> list[Entry]:
     """In rising order of precedence: base, the grid, the method, the method's grid, and `overrides`."""
     methods: list[tuple[str | None, Method]] = [*sweep.methods.items()] or [(None, Method())]
-    grids = [_grids(sweep, method, overrides) for _, method in methods]
     seeds = [Flags({"manual_seed": seed}) for seed in sweep.seeds if "manual_seed" not in overrides] or [Flags()]
-    count = len(seeds) * sum(math.prod(map(len, [*shared.values(), *own.values()])) for shared, own in grids)
-    require(count <= MOST_RUNS, f"This sweep has more than {MOST_RUNS:,} runs, which is the limit. Thin its grids.")
+    grids, count = [], 0
+    for _, method in methods:
+        grids.append(_grids(sweep, method, overrides))
+        count += len(seeds) * math.prod(len(points) for grid in grids[-1] for points in grid.values())
+        require(count <= MOST_RUNS, f"This sweep has more than {MOST_RUNS:,} runs, which is the limit. Thin its grids.")
     entries = []
     for (label, method), (shared, own) in zip(methods, grids, strict=True):
         fixed = layered(sweep.base, method.flags)

@@ -89,7 +89,8 @@ def section(parent: Mapping[str, Any], key: str) -> Flags:
 
 def part_of(mapping: Mapping[str, Any], names: Iterable[str]) -> Flags:
     part = Flags({name: mapping[name] for name in names})
-    part.places = {name: place for name, place in getattr(mapping, "places", {}).items() if name in part}
+    places = getattr(mapping, "places", {})
+    part.places = {name: places[name] for name in part if name in places}
     return part
 
 

@@ -13,7 +13,6 @@ from pcode.experiments.sweep import disk
 from pcode.experiments.sweep.api import folder_for
 from pcode.experiments.sweep.crews.base import Crew
 from pcode.experiments.sweep.crews.choose import with_crew
-from pcode.experiments.sweep.expand import MOST_RUNS
 from pcode.experiments.sweep.file import Source, allowed, read_sweep
 from pcode.experiments.sweep.notices import Notices
 from pcode.experiments.tune import accounts
@@ -107,10 +106,6 @@ def _require_tunable(studies: list[Study], options: Options) -> None:
     require(
         any(study.search.space for study in studies),
         "There is nothing to tune: every flag that would be searched is set. Leave some out, or add a `search`.",
-    )
-    require(
-        len(studies) * options.trials <= MOST_RUNS,
-        f"This would take more than {MOST_RUNS:,} trials, which is the limit. Thin the grid, or lower `trials`.",
     )
     for study in studies:
         require("manual_seed" not in study.entry.flags, "Tuning draws its own seeds. Give the winners' under `seeds`.")

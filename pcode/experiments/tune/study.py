@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pcode.errors import InputError, log, require
-from pcode.experiments.sweep.expand import Entry, expand
+from pcode.experiments.sweep.expand import MOST_RUNS, Entry, expand
 from pcode.experiments.sweep.file import Flags, Method, Sweep, section
 from pcode.experiments.sweep.notices import Notices, hushed
 from pcode.experiments.sweep.tasks import Task, load_all_plugins, make_task
@@ -48,6 +48,10 @@ class Study:
 
 def make_studies(sweep: Sweep, overrides: Flags, options: Options, out: Path, notices: Notices) -> list[Study]:
     entries = expand(replace(sweep, seeds=[]), overrides)
+    require(
+        len(entries) * options.trials <= MOST_RUNS,
+        f"This would take more than {MOST_RUNS:,} trials, which is the limit. Thin the grid, or lower `trials`.",
+    )
     load_all_plugins(entries)
     shared = read_space(section(sweep.tune, "search"))
     studies: dict[tuple[str, Path], Study] = {}
