@@ -12,6 +12,7 @@ from pcode.results import RunFolder
 from pcode.training.assemble import rehearse
 from pcode.training.devices import uses_gpu
 from pcode.training.launcher import launch, place
+from pcode.training.memory import require_room_for_draft
 from pcode.training.plan import Plan, announce_unused, make_plan
 from pcode.training.recorder import choose_folder, find_start, logging_on
 from pcode.training.result import Result
@@ -45,10 +46,10 @@ def run(**flags: Any) -> Result:
         return carry_out(plan, placement, choose_folder(plan, always=False), bar)
 
 
-def prepare(flags: Mapping[str, Any]) -> tuple[Plan, Placement | None]:
-    """Check all that needs no data."""
+def prepare(flags: Mapping[str, Any], runs_here: bool = True) -> tuple[Plan, Placement | None]:
+    """Check all that needs no data, and that a run of very many nodes fits this machine if it `runs_here`."""
     with logging_on(current_world().rank):
-        plan, placement = place(make_plan(flags))
+        plan, placement = place(make_plan(flags, require_room_for_draft if runs_here else None))
     rehearse(plan)
     return plan, placement
 

@@ -3,7 +3,7 @@
 import functools
 import importlib.util
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,7 @@ from pcode.training.resuming import with_stored_settings
 from pcode.training.timeline import Rates, Timeline
 
 RUNS_PROGRAMS = ("mpirun_path", "mpi_path", "python_path", "mpi_env")
+MANY_NODES = 2000  # up to here, any named graph is built in little memory
 _OF_THE_RUN = ("n_nodes", "manual_seed")
 
 
@@ -64,8 +65,11 @@ class Plan:
         return registry.build(name, self.settings.offered() | supplied)
 
 
-def make_plan(values: Mapping[str, Any]) -> Plan:
-    """From flags as users give them, with `problem`, `initial` and a graph in memory among them."""
+def make_plan(values: Mapping[str, Any], vet: Callable[[Plan], None] | None = None) -> Plan:
+    """From flags as users give them, with `problem`, `initial` and a graph in memory among them.
+
+    Before a large graph is built, `vet` sees a draft with the complete graph, which costs nothing, in its place.
+    """
     values = with_config(values)
     objects = {name: values.pop(name) for name in ("problem", "initial") if name in values}
     if not isinstance(values.get("graph_topology", ""), str | Path):
@@ -82,6 +86,10 @@ def make_plan(values: Mapping[str, Any]) -> Plan:
     parts = list(chosen_parts(settings, objects, _comes_divided(settings, objects.get("problem"))))
     _require_names(settings)
     settings = _with_defaults_of(parts, settings, given)
+    if vet and settings.n_nodes > MANY_NODES:
+        draft = settings.model_copy(update=_implied(settings, objects, given))
+        used = frozenset(used_flags(draft, parts, objects))
+        vet(Plan(draft, Complete(draft.n_nodes), parts, used, given, plugins, objects))
     topology = _topology(settings, objects, given)
     settings = settings.model_copy(update={"n_nodes": topology.n, **_implied(settings, objects, given)})
     used = frozenset(used_flags(settings, parts, objects))

@@ -60,7 +60,7 @@ def status_of(task: Task) -> str:
 def failure(task: Task, text: str) -> Outcome:
     """Keep the error in the run's folder, which a run that never began, or was killed, could not do itself."""
     with suppress(InputError, OSError), hushed():
-        recorder = Recorder(prepare(task.flags)[0], task.path)
+        recorder = Recorder(prepare(task.flags, runs_here=False)[0], task.path)
         try:
             recorder.claim()
             recorder.begin()

@@ -88,7 +88,7 @@ def checked_plan(entry: Entry, notices: Notices) -> Plan:
     alone = {"processes": 1} if current_world().size > 1 else {}
     try:
         with hushed() as heard:
-            plan, placement = prepare(layered({"keep_checkpoint": False, **alone}, entry.flags))
+            plan, placement = prepare(layered({"keep_checkpoint": False, **alone}, entry.flags), runs_here=False)
         settings = plan.settings
         require(not alone or settings.processes == 1, "Under mpirun each run has one rank. Leave out processes.")
         require(
