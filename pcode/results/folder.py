@@ -14,6 +14,8 @@ from pcode.results.lease import Lease
 FORMAT = 1
 AXES = ("iteration", "epoch", "bits_transmitted", "rounds", "samples", "wall_time", "simulated_time")
 ENDED = ("finished", "diverged")
+_KINDS: dict[str, type] = {"status": str, "directory": str, "evaluations": int, "settings": dict}
+_KINDS |= {"files": dict, "objects": dict, "given": list, "used": list}
 
 Row = dict[str, float]  # one evaluation
 
@@ -83,10 +85,14 @@ class RunFolder:
             version, _, _ = int(record["format"]), str(record["status"]), dict(record["settings"])
         except FileNotFoundError:
             raise InputError(f"{self.path} is not a run folder: it has no run.json.") from None
-        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        except (OSError, ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
             raise InputError(f"{self.record_path} is damaged or unreadable ({error}).") from None
         if version > FORMAT:
             raise InputError(f"{self.record_path} has format {version}, from a later pcode. Upgrade pcode.")
+        for name, kind in _KINDS.items():
+            value = record.get(name, kind())
+            if not isinstance(value, kind) or (isinstance(value, list) and not all(isinstance(v, str) for v in value)):
+                raise InputError(f"{self.record_path} is damaged: {name} has the wrong form.")
         return record
 
 
