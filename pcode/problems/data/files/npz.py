@@ -50,7 +50,7 @@ def _read(path: Path, patterns: tuple[str, ...]) -> Arrays | None:
                 return Arrays(str(path), inputs, _as_targets(targets, len(inputs), f"{pair[1]} in {path}"))
     except InputError:
         raise
-    except (OSError, EOFError, ValueError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except (OSError, EOFError, ValueError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         cause = "it holds Python objects" if "pickle" in str(error) else error
         raise InputError(f"Cannot read {path}: {cause}. Save arrays of numbers with np.savez.") from None
     return None
