@@ -1,9 +1,11 @@
 """Which launcher started this process, read from its environment so that a lone process never loads MPI."""
 
 import os
+import re
 from dataclasses import dataclass
 
 OPEN_MPI, MPICH, SLURM, TORCHRUN = "Open MPI", "MPICH", "srun", "torchrun"
+_COUNT = re.compile(r"[0-9]{1,9}")
 
 # The innermost launcher comes first: mpirun inside a Slurm step leaves Slurm's variables set.
 _VARIABLES = {
@@ -26,13 +28,19 @@ class World:
 def current_world() -> World:
     for launcher, names in _VARIABLES.items():
         size, rank, local_size, local_rank = (os.environ.get(name, "") for name in names)
-        if not (size.isdigit() and rank.isdigit()) or (launcher == TORCHRUN and "MASTER_PORT" not in os.environ):
+        if not (_COUNT.fullmatch(size) and _COUNT.fullmatch(rank)) or (
+            launcher == TORCHRUN and "MASTER_PORT" not in os.environ
+        ):
             continue
         if launcher == MPICH and not local_size and "SLURM_STEP_NUM_TASKS" in os.environ:
             continue  # srun --mpi=pmi2 speaks MPICH's protocol
-        local_size = local_size.split("(")[0].split(",")[0]  # Slurm writes 4(x2),3
-        return World(launcher, int(size), int(rank), int(local_size or 1), int(local_rank or 0))
+        return World(launcher, int(size), int(rank), _first_count(local_size) or 1, _first_count(local_rank))
     return World()
+
+
+def _first_count(text: str) -> int:
+    """Slurm writes 4(x2),3."""
+    return int(found[0]) if (found := _COUNT.match(text)) else 0
 
 
 def available_cores() -> int:

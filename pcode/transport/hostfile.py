@@ -11,7 +11,7 @@ from pcode.errors import InputError
 from pcode.textfile import read_text
 
 MOST_BYTES = 10_000_000
-_TITLE = re.compile(r"(host|node|machine)[_-]?(s|names?|file|list)|host|names?|cluster|servers|workers|address(es)?|ips?")
+_TITLE = re.compile(r"(host|node|machine)[_-]?(s|names?|file|list)|host|name|cluster|servers|workers|addresses|ips?")
 _LINE = re.compile(
     r"(?P<name>\w[\w.@-]*)(?:(?:\s*:\s*|[\s,;]+(?:slots\s*=\s*)?)(?P<slots>\d{1,7}))?(?:\s+max[-_]slots\s*=\s*\d+)?",
     re.IGNORECASE | re.ASCII,
