@@ -6,8 +6,8 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from pcode.errors import InputError, did_you_mean, require
-from pcode.parameters.reading import as_list
 from pcode.parameters.examples import examples_folder
+from pcode.parameters.reading import as_list
 from pcode.parameters.yaml_file import read_yaml
 
 Scale = Literal["quick", "paper"]
