@@ -27,7 +27,7 @@ def main(arguments: list[str]) -> int:
 
     table = run_sweep(file, **options)
     if current_world().rank == 0 and options["dry_run"]:
-        plots.print_table(table.drop(columns="run").fillna("").astype(str))
+        plots.print_table(table.where(table.notna(), "").drop(columns="run").astype(str))
     elif current_world().rank == 0:
         plots.print_table(plots.summary(table))
         print(f"The runs are in {folder_for(file, options['out'])}")

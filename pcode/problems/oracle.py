@@ -65,7 +65,7 @@ class Oracle:
                 total[group.rows].add_(u[group.rows], alpha=group.batch_size)
                 seen[group.rows] += group.batch_size
         if self.on_work:
-            self.on_work(self.batches.steps_per_pass.clip(max=batches) * (1 + self._treatment.sam))
+            self.on_work(self.batches.steps_per_pass.clip(0, batches) * (1 + self._treatment.sam))
         return total.div_(seen)
 
     def of_node(self, x: Rows, row: int, number: int) -> Rows:

@@ -69,7 +69,8 @@ class WeightsAndBiases(Watcher):
         import wandb
 
         name = settings.method or settings.optimizer
-        self._run = wandb.init(project=settings.project, name=name, config=settings.plain(), dir=folder)
+        place = str(folder) if folder else None
+        self._run = wandb.init(project=settings.project, name=name, config=settings.plain(), dir=place)
 
     def evaluated(self, row: Row) -> bool:
         self._run.log(dict(row), step=int(row["iteration"]))

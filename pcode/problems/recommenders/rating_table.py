@@ -2,6 +2,7 @@
 
 import io
 import re
+import warnings
 from collections.abc import Callable
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -48,7 +49,8 @@ def _read_plain(text: str, path: Path) -> RatingTable | None:
         re.search(words, cell.lower()) for words, cell in zip(HEADINGS.values(), header.cells, strict=True)
     )
     try:
-        rows = np.loadtxt(io.StringIO(rest if has_header else text), _PLAIN_ROW, None, delimiter, ndmin=1)
+        with warnings.catch_warnings(action="error", category=DeprecationWarning):  # or NumPy 2.0 reads 2.5 as 2
+            rows = np.loadtxt(io.StringIO(rest if has_header else text), _PLAIN_ROW, None, delimiter, ndmin=1)
     except (ValueError, OverflowError):
         return None
     is_sound = np.isfinite(rows["rating"]).all() and min(rows["user"].min(), rows["item"].min()) >= 0
