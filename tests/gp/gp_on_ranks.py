@@ -10,6 +10,8 @@ from gp_cases import CASES, X, Y, Z, outputs, reference_model, waves
 from pcode.gp import RBF, Gossip, SparseGP, load
 from pcode.gp.methods import VarDTC
 from pcode.gp.posterior import FailedEvaluation, Posterior
+from pcode.transport.environment import current_world
+from pcode.transport.mpi import load_mpi
 
 TOP_HALF = {"comm_op": "compress_top_k", "compress_ratio": 0.5, "rounds": 60}
 LATENT = {"X_variance": 0.05, "prior": True, "normalize": True, "Z": None}
@@ -51,8 +53,7 @@ def small(comm, **options):
 
 
 def all_cases(folder):
-    from mpi4py import MPI
-
+    MPI = load_mpi(current_world())  # the launcher's library, even if the mpich wheel is installed too
     world, found = MPI.COMM_WORLD, {}
     rank = world.rank
     for comm in (MPI.COMM_SELF, world.Split(rank // 2), world):
