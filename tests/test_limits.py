@@ -77,7 +77,7 @@ CASES = {
     "endless graph": (GRAPH.replace("FILE", "/dev/zero"), "", "larger than 268,435,456 bytes"),
     "hostfile size": (f"{RUN} --n_nodes 2 --hostfile FILE", 2**33, "larger than 10,000,000 bytes"),
     "memory": (
-        f"{WIDE} --n_nodes 2000 --optimizer docom_v --dtype float64",
+        f"{WIDE} --n_nodes 2000 --optimizer gnsd --dtype float64",
         "",
         ROOM,
     ),

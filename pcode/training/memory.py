@@ -24,7 +24,7 @@ def require_room(plan: Plan, problem: Problem, hardware: Hardware) -> None:
         room, where = torch.cuda.mem_get_info(hardware.like.device)[1], "its GPU"
     else:
         room, where = host_memory() // current_world().local_size, "its share of this machine"
-    _require_within(needed, room, where, len(hardware.nodes), problem.layout.width)
+    _require_within(needed, room, f"in one process, and {where}", len(hardware.nodes), problem.layout.width)
 
 
 def require_room_for_draft(draft: Plan) -> None:
@@ -35,14 +35,15 @@ def require_room_for_draft(draft: Plan) -> None:
     with generators_restored():
         width = build_problem(draft).layout.width
     needed = bytes_needed(draft, width, n, getattr(torch, settings.dtype).itemsize, with_links=False)
-    _require_within(needed, host_memory(), "this machine", n, width)
+    spread = "in all" if (settings.processes or 1) > 1 else "in one process"
+    _require_within(needed, host_memory(), f"{spread}, and this machine", n, width)
 
 
 def _require_within(needed: int, room: int, where: str, nodes: int, width: int) -> None:
     if needed > room:
         raise InputError(
             f"{nodes:,} nodes of {width:,} parameters need at least "
-            f"{needed / 2**30:,.1f} GiB, and {where} has {room / 2**30:,.1f} GiB. "
+            f"{needed / 2**30:,.1f} GiB {where} has {room / 2**30:,.1f} GiB. "
             "Use fewer nodes or a smaller model, or spread the nodes over more hosts with --hostfile."
         )
 
