@@ -12,6 +12,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import plain
@@ -109,6 +110,15 @@ def cores() -> Iterator[Finding]:
         yield speed_up(f"B on 2 cores by {way}, against 1", times["one"], times[way], 1.4)
 
 
+def exchange() -> Iterator[Finding]:
+    """One node a rank, over TCP on this machine. The exchange is all that a step costs beyond one node's compute."""
+    flags = B | {"n_nodes": 2, "processes": 2}
+    with mock.patch.dict(os.environ, OMPI_MCA_btl="tcp,self", OMPI_MCA_btl_tcp_if_include="lo"):
+        times = in_turns({"ranks": ours(flags, 400), "one": ours(flags | {"processes": 1}, 200)}, ROUNDS)
+    yield Finding("B, one node's compute in ms", 1e3 * times["one"] / 2, None)
+    yield Finding("  its exchange with one neighbour in ms", 1e3 * (times["ranks"] - times["one"] / 2), None)
+
+
 def nodes() -> Iterator[Finding]:
     sizes = (1000, 10_000, 100_000)
     found = {n: apart(A | {"data": "eight_digits_a_node", "n_nodes": n}, 1_200_000 // n) for n in sizes}
@@ -125,15 +135,17 @@ def nodes() -> Iterator[Finding]:
 def sweep() -> Iterator[Finding]:
     from sweep import ratios
 
-    yield Finding("A sweep of 64 runs, against 64 commands", ratios(8)[0], 10, detail="8 commands timed, and scaled")
+    yield Finding("A sweep of 64 runs, against 64 commands", ratios()[0], 10)
 
 
 def scoring() -> Iterator[Finding]:
     flags = {name: B[name] for name in ("data", "arch", "n_nodes", "graph_topology", "partition_data")}
-    # The default 50 evaluations come every 200 of 10,000 steps, so two such stretches give the same share.
-    spent = pcode.run(**flags, stop_criteria="iteration", num_iterations=400, eval_n_points=2).metrics.diff().sum()
+    with tempfile.TemporaryDirectory() as folder:
+        spent = pcode.run(**flags, stop_criteria="iteration", num_iterations=10_000, out=folder).metrics.iloc[-1]
+        advises = "--eval_subset" in Path(folder, "log.txt").read_text()
     share = spent.scoring_time / (spent.scoring_time + spent.wall_time)
-    yield Finding("Share of scoring in 10,000 default steps", share, 0.25, True, "above it, the run says how to cut it")
+    yield Finding("Share of scoring in 10,000 default steps", share, None)
+    yield Finding("  at most 0.25, or the run says how to cut it (1 = yes)", share <= 0.25 or advises, 1)
 
 
 def resnet50() -> Iterator[Finding]:
@@ -163,7 +175,9 @@ def imports() -> Iterator[Finding]:
     yield Finding("Imports of torch by pcode --help", sum(line.endswith(" torch") for line in lines), 0, True)
 
 
-GROUPS = {f.__name__: f for f in (a, peers, b, variants, links, c, cores, nodes, sweep, scoring, resnet50, imports)}
+GROUPS = {
+    f.__name__: f for f in (a, peers, b, variants, links, c, cores, exchange, nodes, sweep, scoring, resnet50, imports)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -173,6 +187,4 @@ if __name__ == "__main__":
         parser.error(f"no such group: {', '.join(unknown)}")
     for group in chosen:
         for found in GROUPS[group]():
-            target = f"{'≤' if found.is_ceiling else '≥'} {found.target:.3g}"
-            verdict = "met" if found.is_met else "MISSED"
-            print(f"{found.case:<58} {found.measured:6.2f}  {target:<7} {verdict:<6}  {found.detail}", flush=True)
+            print(found, flush=True)

@@ -17,13 +17,16 @@ WARM_UP = 20  # steps
 class Finding:
     case: str
     measured: float
-    target: float
+    target: float | None  # None for a figure that an estimate rests on
     is_ceiling: bool = False
     detail: str = ""
 
-    @property
-    def is_met(self) -> bool:
-        return self.measured <= self.target if self.is_ceiling else self.measured >= self.target
+    def __str__(self) -> str:
+        target = verdict = ""
+        if self.target is not None:
+            is_met = self.measured <= self.target if self.is_ceiling else self.measured >= self.target
+            target, verdict = f"{'≤' if self.is_ceiling else '≥'} {self.target:.3g}", "met" if is_met else "MISSED"
+        return f"{self.case:<58} {self.measured:6.2f}  {target:<7} {verdict:<6}  {self.detail}"
 
 
 def ours(flags: Mapping[str, Any], steps: int, warm_up: int = WARM_UP) -> Timer:

@@ -13,7 +13,7 @@ from pcode.topology.convert import from_graph
 from pcode.topology.edge_list import EdgeList, numbers_of
 from pcode.topology.matrix_file import matrix_in
 
-LARGEST_FILE = 2**28  # bytes
+LARGEST_FILE = 2**25  # bytes: about two million links, which take a minute or two to read
 EDGE_LIST_SUFFIXES = (".edges", ".edgelist", ".el")
 
 
