@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from pcode.compression.base import Compressor, Fields, Uncompressed
+from pcode.compression.casts import NUMPY_TYPES
 from pcode.compression.sparsifier import Sparsifier
 from pcode.compression.wire import DamagedMessage, Slot, WireFormat
 from pcode.errors import InputError
@@ -28,7 +29,7 @@ class Message:
     draws: Draws | None = None  # those it was encoded with
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Message":
-        parts = [{name: field[rows] for name, field in fields.items()} for fields in self.parts]
+        parts = [{name: _rows_of(field, rows) for name, field in fields.items()} for fields in self.parts]
         return Message(parts, self.draws and Draws(self.draws.key, self.draws.nodes[rows]))
 
 
@@ -109,7 +110,7 @@ class Codec:
                 self._add(each, target[:, columns], fields, scale)
         elif is_wide(target):
             for place, row in enumerate(rows.tolist()):
-                self.add(target[row : row + 1], message[place : place + 1], scale)
+                self.add(target[row : row + 1], message[place : place + 1] if len(rows) > 1 else message, scale)
         else:
             block = target[rows]
             self.add(block, message, scale)
@@ -173,6 +174,11 @@ class Codec:
             for name, width in each.widths(size).items():
                 if fields[name].numel() and not 0 <= int(fields[name].min()) <= int(fields[name].max()) < 2**width:
                     raise InputError(f"{type(each).__name__}: the field {name!r} does not fit its {width} bits.")
+
+
+def _rows_of(field: torch.Tensor, rows: slice | np.ndarray) -> torch.Tensor:
+    is_quicker = isinstance(rows, np.ndarray) and suits_numpy(field) and field.dtype in NUMPY_TYPES
+    return torch.from_numpy(field.numpy()[rows]) if is_quicker else field[rows]
 
 
 def _slots_of(compressor: Compressor, fields: Fields, size: int, unsent: set[str]) -> dict[str, Slot]:

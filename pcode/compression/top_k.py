@@ -31,7 +31,7 @@ def largest(scores: np.ndarray, k: int) -> np.ndarray:
     """The positions of each row's k largest, ascending; of equals, the first."""
     rows, size = scores.shape
     threshold = np.partition(scores, size - k, axis=1)[:, size - k, None]
-    places: np.ndarray = np.flatnonzero(scores >= threshold)
+    places = (scores >= threshold).ravel().nonzero()[0]
     if len(places) > rows * k:
         above, level = scores > threshold, scores == threshold
         places = np.flatnonzero(above | level & (level.cumsum(axis=1) <= k - above.sum(axis=1, keepdims=True)))
@@ -47,7 +47,7 @@ def _largest_of_many(scores: np.ndarray, k: int) -> np.ndarray:
     expected = k * len(sample) / len(scores)
     passing = math.ceil(expected + 3 * math.sqrt(expected) + 2)
     if passing < len(sample) / 2:
-        candidates = np.flatnonzero(scores >= np.partition(sample, -passing)[-passing])
+        candidates = (scores >= np.partition(sample, -passing)[-passing]).nonzero()[0]
         if len(candidates) >= k:
             return candidates.take(largest(scores.take(candidates)[None], k)[0])
     return largest(scores[None], k)[0]

@@ -6,11 +6,12 @@ least significant up, eight bits to a byte and the first in the lowest place. On
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 
-from pcode.compression.casts import cast
+from pcode.compression.casts import NUMPY_TYPES, cast
 from pcode.rows import suits_numpy
 
 _UNSIGNED = {8: torch.uint8, 16: torch.uint16, 32: torch.uint32, 64: torch.int64}
@@ -28,55 +29,79 @@ class Slot:
     dtype: torch.dtype
     width: int  # bits an entry
 
-    @property
+    @cached_property
     def count(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @cached_property
     def stored_as(self) -> torch.dtype | None:
         """The type whose bytes are sent, or None for bit planes."""
         return self.dtype if self.width == 8 * self.dtype.itemsize else _UNSIGNED.get(self.width)
+
+    @cached_property
+    def numpy_types(self) -> tuple[np.dtype, np.dtype] | None:
+        """`dtype` and `stored_as`, if NumPy has them: it needs a fifth of torch's time for a short field."""
+        if self.stored_as is None or self.dtype not in NUMPY_TYPES or not self.count:
+            return None
+        return NUMPY_TYPES[self.dtype], torch.empty(0, dtype=self.stored_as).numpy().dtype
 
 
 class WireFormat:
     def __init__(self, slots: list[Slot]) -> None:
         self.slots = slots
-        self._plane_bits = sum(slot.count * slot.width for slot in slots if slot.stored_as is None)
-        self.n_bytes = -(-sum(slot.count * slot.width for slot in slots) // 8)
+        self._places: list[slice] = []  # of each slot, among the whole bytes or among the bits of the planes
+        self._whole_bytes = self._plane_bits = 0
+        for slot in slots:
+            length = slot.count * slot.width
+            if slot.stored_as is None:
+                self._places.append(slice(self._plane_bits, self._plane_bits + length))
+                self._plane_bits += length
+            else:
+                self._places.append(slice(self._whole_bytes, self._whole_bytes + length // 8))
+                self._whole_bytes += length // 8
+        self.n_bytes = self._whole_bytes + -(-self._plane_bits // 8)
 
     def pack(self, fields: list[torch.Tensor]) -> torch.Tensor:
         """nodes × n_bytes."""
-        nodes = len(fields[0])
-        pieces, bits = [], fields[0].new_empty(nodes, self._plane_bits, dtype=torch.uint8)
-        free = bits
-        for slot, field in zip(self.slots, fields, strict=True):
-            field = field.reshape(nodes, slot.count)
-            if slot.stored_as is not None:
-                pieces.append(_reinterpret(field.to(slot.stored_as), torch.uint8))
+        nodes = fields[0].shape[0]
+        packed = fields[0].new_empty(nodes, self.n_bytes, dtype=torch.uint8)
+        room = packed.numpy() if suits_numpy(packed) else None
+        bits = packed.new_empty(nodes, self._plane_bits)
+        for slot, place, field in zip(self.slots, self._places, fields, strict=True):
+            if slot.stored_as is None:
+                _spread(field.reshape(nodes, slot.count), bits[:, place].view(nodes, slot.width, slot.count))
+            elif room is not None and slot.numpy_types:
+                room[:, place].view(slot.numpy_types[1])[:] = field.numpy().reshape(nodes, slot.count)
             else:
-                _spread(field, free[:, : slot.count * slot.width].unflatten(1, (slot.width, slot.count)))
-                free = free[:, slot.count * slot.width :]
-        return torch.cat([*pieces, _pack_bits(bits)], dim=1)
+                packed[:, place] = _reinterpret(field.reshape(nodes, slot.count).to(slot.stored_as), torch.uint8)
+        if self._plane_bits:
+            packed[:, self._whole_bytes :] = _pack_bits(bits)
+        return packed
 
     def unpack(self, packed: torch.Tensor) -> list[torch.Tensor]:
         if packed.dtype != torch.uint8 or packed.ndim != 2 or packed.shape[1] != self.n_bytes:
             raise DamagedMessage(f"Expected {self.n_bytes} bytes a node, but got the shape {tuple(packed.shape)}.")
-        nodes = len(packed)
-        bits = _unpack_bits(packed[:, self.n_bytes - math.ceil(self._plane_bits / 8) :])
+        nodes, room = packed.shape[0], packed.contiguous().numpy() if suits_numpy(packed) else None
+        bits = _unpack_bits(packed[:, self._whole_bytes :]) if self._plane_bits else packed[:, :0]
         fields = []
-        for slot in self.slots:
-            length = slot.count * slot.width
-            if slot.stored_as is not None:
-                field, packed = _reinterpret(packed[:, : length // 8], slot.stored_as), packed[:, length // 8 :]
+        for slot, place in zip(self.slots, self._places, strict=True):
+            if slot.stored_as is None:
+                field = _gathered(bits[:, place].view(nodes, slot.width, slot.count), slot.dtype)
+            elif room is not None and slot.numpy_types:
+                own, stored = slot.numpy_types
+                fields.append(torch.from_numpy(room[:, place].view(stored).astype(own).reshape(nodes, *slot.shape)))
+                continue
             else:
-                planes, bits = bits[:, :length].unflatten(1, (slot.width, slot.count)), bits[:, length:]
-                field = _gathered(planes, slot.dtype)
+                field = _reinterpret(packed[:, place], slot.stored_as)
             fields.append(cast(field, slot.dtype).view(nodes, *slot.shape))
         return fields
 
 
 def _spread(field: torch.Tensor, planes: torch.Tensor) -> None:
     """Make plane p non-zero where bit p of the field is set. A byte at a time, since narrow types are the quickest."""
+    if field.dtype == torch.bool and planes.shape[1] == 1:
+        planes.copy_(field.view(torch.uint8)[:, None])
+        return
     for first in range(0, planes.shape[1], 8):
         byte = field.view(torch.uint8) if field.itemsize == 1 else cast(field >> first if first else field, torch.uint8)
         eight = planes[:, first : first + 8]
@@ -84,6 +109,8 @@ def _spread(field: torch.Tensor, planes: torch.Tensor) -> None:
 
 
 def _gathered(planes: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    if dtype == torch.bool and planes.shape[1] == 1:
+        return planes[:, 0].contiguous().view(dtype)
     field = planes.new_zeros(len(planes), planes.shape[2], dtype=dtype if planes.shape[1] > 8 else torch.uint8)
     for first in range(0, planes.shape[1], 8):
         byte = field if planes.shape[1] <= 8 else torch.zeros_like(field, dtype=torch.uint8)

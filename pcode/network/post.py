@@ -77,7 +77,9 @@ class Post:
         if not routes.outgoing and not routes.incoming:
             return list
         with self.watch("exchange"):
-            parcels = {peer: _parcel(codec, message, rows, senders) for peer, rows in routes.outgoing.items()}
+            distinct = {rows.tobytes(): rows for rows in routes.outgoing.values()}  # a lone node's go to every peer
+            packed = {name: _parcel(codec, message, rows, senders) for name, rows in distinct.items()}
+            parcels = {peer: packed[rows.tobytes()] for peer, rows in routes.outgoing.items()}
             headers = {peer: _header_bytes(rows, senders) for peer, rows in routes.incoming.items()}
             room = {peer: headers[peer] + len(rows) * codec.n_bytes for peer, rows in routes.incoming.items()}
             arrival = self.transport.exchange(parcels, room, exact=senders is None)
