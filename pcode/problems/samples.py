@@ -72,11 +72,11 @@ class PixelSamples(TensorSamples):
         self._scale, self._shift = 1 / (255 * spread), -centre / spread
 
     def take(self, indices: np.ndarray) -> Batch:
-        pixels = torch.from_numpy(self.inputs.numpy().take(indices, axis=0))  # thrice as quick as torch, on bytes
+        pixels = self.inputs.numpy().take(indices, axis=0)  # thrice as quick as torch, on bytes
         return self.normalise(pixels), torch.from_numpy(self.targets.numpy()[indices])
 
-    def normalise(self, pixels: torch.Tensor) -> torch.Tensor:
-        values = pixels.numpy().astype(np.float32)
+    def normalise(self, pixels: np.ndarray) -> torch.Tensor:
+        values = pixels.astype(np.float32)
         values *= self._scale
         values += self._shift
         return torch.from_numpy(values)

@@ -99,7 +99,7 @@ def test_cifar_draws_are_flips_and_shifts_over_black(load, tmp_path):
     train = load("cifar10").train
     before, indices = train.inputs.clone(), np.full(400, 3)
     drawn, targets = train.draw(indices, np.random.default_rng(0))
-    padded = train.normalise(torch.nn.functional.pad(train.inputs[3], (4, 4, 4, 4)))
+    padded = train.normalise(torch.nn.functional.pad(train.inputs[3], (4, 4, 4, 4)).numpy())
     options = {
         image[:, top : top + 32, left : left + 32].numpy().tobytes(): (flipped, top, left)
         for flipped, image in enumerate([padded, padded.flip(2)])

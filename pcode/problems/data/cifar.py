@@ -33,7 +33,7 @@ class ShiftedPixels(PixelSamples):
         padded = np.pad(pixels, [(0, 0), (0, 0), (PADDING, PADDING), (PADDING, PADDING)])
         crops = np.lib.stride_tricks.sliding_window_view(padded, pixels.shape[2:], axis=(2, 3))
         chosen = np.ascontiguousarray(crops[np.arange(len(indices)), :, top, left])
-        return self.normalise(torch.from_numpy(chosen)), self.targets[torch.from_numpy(indices)]
+        return self.normalise(chosen), self.targets[torch.from_numpy(indices)]
 
 
 @datasets.register("cifar10")

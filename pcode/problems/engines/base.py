@@ -83,9 +83,10 @@ class Engine(ABC):
 def placed(value: Any, dtype: torch.dtype, device: torch.device) -> Any:
     """The tensors of a batch on the device, and those of floats in the run's type."""
     if isinstance(value, torch.Tensor):
-        return value.to(device, dtype if value.is_floating_point() else None, non_blocking=True)
+        dtype = dtype if value.is_floating_point() else value.dtype
+        return value if value.dtype is dtype and value.device == device else value.to(device, dtype, non_blocking=True)
     if isinstance(value, dict):
         return {name: placed(part, dtype, device) for name, part in value.items()}
     if isinstance(value, tuple | list):
-        return tuple(placed(part, dtype, device) for part in value)
+        return tuple([placed(part, dtype, device) for part in value])
     return placed(torch.tensor(value), dtype, device) if isinstance(value, np.ndarray) else value

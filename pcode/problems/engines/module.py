@@ -18,6 +18,7 @@ from pcode.randomness import Draws, Key
 from pcode.rows import Rows, even_blocks
 
 PYTHON_OVERHEAD = 1_000_000  # of one backward pass, in multiplications
+_AS_IS = nullcontext()
 
 
 class ModuleEngine(Engine):
@@ -77,7 +78,7 @@ class ModuleEngine(Engine):
                 replica.become(x[i], buffers, i, training=False)
                 # cuDNN cannot take the gradient of a recurrent layer in evaluation mode.
                 cudnn = torch.backends.cudnn.flags(enabled=False) if x.is_cuda and gradients is not None else None
-                with torch.set_grad_enabled(gradients is not None), cudnn or nullcontext():
+                with torch.set_grad_enabled(gradients is not None), cudnn or _AS_IS:
                     with self._seeded(0), self._precision():
                         outputs, targets = replica.forward(batch)
                         loss = replica.loss(outputs, targets)
@@ -117,7 +118,7 @@ class ModuleEngine(Engine):
             replica.become(request.x[place], self.buffers, place, training=True)
             with self._seeded(seed + number):
                 with self.hardware.watch("data"), self._seeded_data(seed + number):
-                    batch = self._draw(place, indices[part], request.key.child("samples", number))
+                    batch = self._draw(place, indices[part], request.key, number)
                 with self._precision():
                     outputs, targets = replica.forward(batch)
                     loss = replica.loss(outputs, targets)
@@ -135,6 +136,8 @@ class ModuleEngine(Engine):
 
     def _parts(self, place: int, size: int) -> list[tuple[torch.device | None, slice]]:
         """A batch cut up among the node's devices, and then into micro-batches."""
+        if not (self.hardware.devices or self.hardware.micro_batch_size):
+            return [(None, slice(0, size))]
         devices = self.hardware.devices[place] if self.hardware.devices else [None]
         step = self.hardware.micro_batch_size or size
         return [
@@ -143,13 +146,17 @@ class ModuleEngine(Engine):
             for start in block[::step]
         ]
 
-    def _draw(self, place: int, indices: np.ndarray, key: Key) -> Batch:
-        train, node = self.problem.train, int(self.hardware.nodes[place])
+    def _draw(self, place: int, indices: np.ndarray, key: Key, number: int = 0) -> Batch:
+        train = self.problem.train
+        if not (self.problem.sampler or train.augmented):
+            return train.take(indices)
+        node = int(self.hardware.nodes[place])
+        rng = key.child("samples", number, node).generator()
         if self.problem.sampler:
             if node not in self._held:
                 self._held[node] = train.take(self.shards.of(node))
-            return self.problem.sampler(self._held[node], len(indices), key.child(node).generator())
-        return train.draw(indices, key.child(node).generator()) if train.augmented else train.take(indices)
+            return self.problem.sampler(self._held[node], len(indices), rng)
+        return train.draw(indices, rng)
 
     def _trial_loss(self, row: torch.Tensor, indices: np.ndarray) -> Any:
         replica = self._replica()
@@ -176,14 +183,15 @@ class ModuleEngine(Engine):
         return self._replicas[name]
 
     def _seeded(self, seed: int) -> AbstractContextManager[None]:
-        return self._generators.seeded(seed) if self._generators.used else nullcontext()
+        return self._generators.seeded(seed) if self._generators.used else _AS_IS
 
     def _seeded_data(self, seed: int) -> AbstractContextManager[None]:
-        return self._of_dataset.seeded(seed ^ 2**40) if self.problem.train.runs_user_code else nullcontext()
+        return self._of_dataset.seeded(seed ^ 2**40) if self.problem.train.runs_user_code else _AS_IS
 
     def _precision(self) -> AbstractContextManager[Any]:
-        device = self.hardware.like.device.type
-        return torch.autocast(device, torch.bfloat16, cache_enabled=False) if self.hardware.autocast else nullcontext()
+        if not self.hardware.autocast:
+            return _AS_IS
+        return torch.autocast(self.hardware.like.device.type, torch.bfloat16, cache_enabled=False)
 
 
 def _stacked(found: list[Scores]) -> Scores:
