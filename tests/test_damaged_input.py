@@ -38,7 +38,7 @@ from pcode.problems.data.mnist import read_idx
 from pcode.problems.data.pickles import unpickle
 from pcode.problems.models.glove import read_vectors
 from pcode.results import RunFolder
-from pcode.textfile import parse_number, read_cells
+from pcode.textfile import parse_number, read_text, split_cells
 from pcode.training.checkpoints import read_manifest
 from pcode.transport.environment import cores_of_this_rank, current_world
 from pcode.transport.hostfile import read_hostfile
@@ -116,7 +116,10 @@ tune: {trials: 4, metric: mean_train_loss, search: {momentum_factor: {low: 0.1, 
 """
 FILES = {
     "hosts": (b"# ours\nalpha slots=2 max_slots=4\nme@beta.example:3\ngamma 2\nalpha\n", hosts),
-    "cells.txt": (TABLE, lambda path: [parse_number(cell) for line in read_cells(path) for cell in line.cells]),
+    "cells.txt": (
+        TABLE,
+        lambda path: [parse_number(cell) for line in split_cells(read_text(path), path) for cell in line.cells],
+    ),
     "sweep.yaml": ((SAMPLES / "sweep_v1.yaml").read_bytes(), lambda path: expand(read_sweep(path), {})),
     "tuning.yaml": (TUNING, tuning),
     "recipe.yaml": ((recipes_folder() / "base-k/recipe.yaml").read_bytes(), lambda path: read_recipe(path.parent)),

@@ -146,15 +146,22 @@ FINE_GRIDS = {
 }
 
 
-@pytest.mark.slow
-def test_the_quickstarts_methods_are_tuned_to_within_5_percent_of_a_fine_grid(out):
+@pytest.fixture(scope="module")
+def tuned_and_grid(tmp_path_factory):
     def finals(table):
         last = table.groupby("run").tail(1)
         return last.assign(value=last[METRIC].where(last["status"] == "finished", float("inf")))
 
+    out = tmp_path_factory.mktemp("quickstart") / "tuned"
     tuned = finals(run_sweep(run_tuning(CONFIGS / "tune.yaml", out, jobs=2), out, jobs=2)).groupby("method")["value"]
     grids = {"extends": CONFIGS / "tune.yaml", "methods": FINE_GRIDS}
     runs = finals(run_sweep(grids, out.with_name("grid"), jobs=2, eval_n_points=1, eval_grad=False))
-    for method, entry in FINE_GRIDS.items():
-        best = runs[runs["method"] == method].groupby(list(entry["grid"]))["value"].mean().min()
-        assert tuned.mean()[method] < 1.05 * best, method
+    return tuned.mean(), runs
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", FINE_GRIDS)
+def test_the_quickstarts_methods_are_tuned_to_within_5_percent_of_a_fine_grid(method, tuned_and_grid):
+    tuned, runs = tuned_and_grid
+    best = runs[runs["method"] == method].groupby(list(FINE_GRIDS[method]["grid"]))["value"].mean().min()
+    assert tuned[method] < 1.05 * best
