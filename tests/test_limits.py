@@ -74,7 +74,7 @@ CASES = {
     },
     "links that fail": (f"{RUN} --graph_topology complete --n_nodes 20000 --link_failure 0.1", "", LINKS),
     "graph file size": (GRAPH, 2**25 + 1, "32 MiB"),
-    "endless graph": (GRAPH.replace("FILE", "/dev/zero"), "", "larger than 268,435,456 bytes"),
+    "endless graph": (GRAPH.replace("FILE", "/dev/zero"), "", "larger than 33,554,432 bytes"),
     "hostfile size": (f"{RUN} --n_nodes 2 --hostfile FILE", 2**33, "larger than 10,000,000 bytes"),
     "memory": (
         f"{WIDE} --n_nodes 2000 --optimizer gnsd --dtype float64",

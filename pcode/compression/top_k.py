@@ -31,7 +31,7 @@ def largest(scores: np.ndarray, k: int) -> np.ndarray:
     """The positions of each row's k largest, ascending; of equals, the first."""
     rows, size = scores.shape
     threshold = np.partition(scores, size - k, axis=1)[:, size - k, None]
-    places = (scores >= threshold).ravel().nonzero()[0]
+    places: np.ndarray = (scores >= threshold).ravel().nonzero()[0]
     if len(places) > rows * k:
         above, level = scores > threshold, scores == threshold
         places = np.flatnonzero(above | level & (level.cumsum(axis=1) <= k - above.sum(axis=1, keepdims=True)))
