@@ -24,7 +24,7 @@ import pcode
 
 HERE = Path(__file__).parent
 GIB = 2**30
-ROUNDS = 5
+ROUNDS = 9
 
 
 def apart(flags: dict, steps: int) -> dict[str, float]:
@@ -121,7 +121,7 @@ def exchange() -> Iterator[Finding]:
 
 def nodes() -> Iterator[Finding]:
     sizes = (1000, 10_000, 100_000)
-    found = {n: apart(A | {"data": "eight_digits_a_node", "n_nodes": n}, 1_200_000 // n) for n in sizes}
+    found = {n: apart(A | {"data": "eight_digits_a_node", "n_nodes": n}, 4_000_000 // n) for n in sizes}
     each = [found[n]["step"] / n for n in sizes]
     detail = ", ".join(f"{1e6 * seconds:.2f}" for seconds in each) + " µs a node"
     yield Finding("A on 1,000 to 100,000 nodes: spread of time a node", max(each) / min(each), 3, True, detail)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from itertools import accumulate, pairwise
 
+import numpy as np
 import torch
 
 Rows = torch.Tensor
@@ -21,6 +22,13 @@ def suits_numpy(tensor: torch.Tensor) -> bool:
 def is_wide(rows: torch.Tensor) -> bool:
     """Whether a Python loop over the rows costs little beside the work on each."""
     return rows.shape[1] >= 4096
+
+
+def fresh_like(x: Rows) -> Rows:
+    """`empty_like`, for every step. A large block is faulted in anew each time, and only NumPy asks for huge pages."""
+    if x.nbytes < 2**25 or not suits_numpy(x):
+        return torch.empty_like(x)
+    return torch.from_numpy(np.empty(x.nbytes, np.uint8)).view(x.dtype).view(x.shape)
 
 
 def add_scaled(x: Rows, scale: Rate, y: Rows) -> Rows:

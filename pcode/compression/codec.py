@@ -18,7 +18,7 @@ from pcode.rows import Layout, Rows, is_wide, suits_numpy
 from pcode.workers import Outcome, Workers
 
 LONG_ROW, BLOCK = 2**15, 2**20  # entries
-COST_OF_ENTRY = 50  # in multiplications of a matrix product
+COST_TO_ENCODE, COST_TO_ADD = 50, 5  # an entry, in multiplications of a matrix product
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ class Codec:
 
         if not self._goes_in_blocks(v):
             return compressor.encode(v if minus is None else v - minus, draws)
-        first, *rest = self._for_each_block(v, encode)
+        first, *rest = self._for_each_block(v, COST_TO_ENCODE, encode)
         return {name: torch.cat([fields[name] for fields in (first, *rest)]) for name in first} if rest else first
 
     def _add(self, compressor: Compressor, target: Rows, fields: Fields, scale: float) -> None:
@@ -150,7 +150,7 @@ class Codec:
             compressor.add_decoded(target[rows], {name: field[rows] for name, field in fields.items()}, scale)
 
         if self._goes_in_blocks(target):
-            self._for_each_block(target, add)
+            self._for_each_block(target, COST_TO_ADD, add)
         else:
             compressor.add_decoded(target, fields, scale)
 
@@ -158,13 +158,13 @@ class Codec:
         """Long rows go to different cores, a few at a time, so that their temporaries stay small."""
         return v.shape[1] >= LONG_ROW and v.shape[0] > 1 and suits_numpy(v)
 
-    def _for_each_block(self, v: Rows, work: Callable[[slice], Outcome]) -> list[Outcome]:
+    def _for_each_block(self, v: Rows, cost: int, work: Callable[[slice], Outcome]) -> list[Outcome]:
         step = max(1, BLOCK // v.shape[1])
 
         def of_share(share: slice) -> list[Outcome]:
             return [work(slice(row, min(row + step, share.stop))) for row in range(share.start, share.stop, step)]
 
-        return [each for share in self.workers.share(len(v), COST_OF_ENTRY * v.shape[1], of_share) for each in share]
+        return [each for share in self.workers.share(len(v), cost * v.shape[1], of_share) for each in share]
 
     def _require_fit(self, parts: list[Fields]) -> None:
         """One process never packs, so it would not otherwise notice a message larger than what is counted."""

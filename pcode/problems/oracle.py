@@ -11,7 +11,7 @@ from pcode.problems.batches import Batches, Group
 from pcode.problems.engines.base import Engine, Request, Scores
 from pcode.problems.regulariser import Regulariser
 from pcode.randomness import Draws, Key
-from pcode.rows import Rows
+from pcode.rows import Rows, fresh_like
 
 SAM_RADIUS = 0.05
 
@@ -106,7 +106,7 @@ class Oracle:
 
     def _gradients(self, x: Rows, groups: list[Group], key: Key, scores: Scores | None) -> Rows:
         x = x.contiguous()
-        out = torch.empty_like(x)
+        out = fresh_like(x)
         for group in groups:
             self._engine.gradients(Request(x, out, group, key, scores))
             self.samples += group.n_samples

@@ -88,7 +88,9 @@ class StackedEngine(Engine):
     def gradients(self, request: Request) -> None:
         group, scores = request.group, request.scores
         x, out = request.x.numpy()[group.rows], request.out.numpy()[group.rows]
-        at_once = max(1, FITS_IN_CACHE // (group.batch_size * self._widest))
+        # A few nodes even if they overflow the cache, since threads hand over the interpreter at every call.
+        fitting = FITS_IN_CACHE / (group.batch_size * self._widest)
+        at_once = int(max(1, fitting, min(8, 8 * fitting)))
 
         def work(share: slice) -> None:
             for start in range(share.start, share.stop, at_once):
