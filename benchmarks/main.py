@@ -133,9 +133,9 @@ def nodes() -> Iterator[Finding]:
 
 
 def sweep() -> Iterator[Finding]:
-    from sweep import ratios
+    from sweep import ratio
 
-    yield Finding("A sweep of 64 runs, against 64 commands", ratios()[0], 10)
+    yield Finding("A sweep of 64 runs, against 64 commands", ratio(), 10)
 
 
 def scoring() -> Iterator[Finding]:
