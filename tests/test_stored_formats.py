@@ -52,6 +52,13 @@ def test_run_folders_load(stored):
     assert set(table.status) == {"finished"} and table.run.nunique() > 50 and table.train_loss.notna().all()
 
 
+def test_a_sweeps_folder_loads_in_the_order_of_its_methods(tmp_path):
+    with zipfile.ZipFile(SAMPLES / "sweep_folder_v1.zip") as archive:
+        archive.extractall(tmp_path)
+    table = pcode.plots.summary(pcode.load(tmp_path / "sweep"))
+    assert table.method.tolist() == ["Plain", "Tracking"] and table.seeds.tolist() == [2, 2]
+
+
 def test_saved_models_and_configs_load(stored):
     flags = flags_of(stored / "two ranks") | {"load_model": True, "model_dir": stored / "two ranks" / "models"}
     expected = pcode.load(stored / "two ranks").set_index("iteration").worst_test_loss[7]
