@@ -117,23 +117,31 @@ def _without_repeats(runs: list[Run]) -> list[Run]:
     """A run that was made twice would weigh double in the mean, and shrink the spread."""
     by_seed: dict[int | None, list[Run]] = defaultdict(list)
     kept = []
-    for run in runs:
+    seeds = [run.seed for run in runs if run.seed is not None]
+    if len(seeds) == len(set(seeds)):
+        return runs
+    ends = {run: _last_values(run) for run in runs}
+    for run in sorted(runs, key=lambda run: -len(ends[run])):  # of two, the one that measured more stays
         twins = [] if run.seed is None else by_seed[run.seed]
-        if original := next((twin for twin in twins if _are_alike(twin, run)), None):
+        if original := next(
+            (twin for twin in twins if twin.status == run.status and _agree(ends[twin], ends[run])), None
+        ):
             log.warning("%s repeats %s, seed and all, and is counted once.", run.name, original.name)
             continue
         if twins:
             log.warning("%s and %s share their settings and seed, yet differ. Both count.", twins[0].name, run.name)
         twins.append(run)
         kept.append(run)
-    return kept
+    return [run for run in runs if run in kept]
 
 
-def _are_alike(one: Run, other: Run) -> bool:
-    """By how they end, in what both measured: they may have been evaluated differently on the way."""
-    names = [name for name in measures(one.numbers.frame.iloc[one.rows[-1:]]) if "time" not in name]
-    ends = np.array([[run[name][-1] for name in names] for run in (one, other)])
-    return one.status == other.status and bool(((ends[0] == ends[1]) | np.isnan(ends[1])).all())
+def _last_values(run: Run) -> dict[str, float]:
+    """Two runs may have been evaluated differently on the way, and their times always differ."""
+    return {name: run[name][-1] for name in measures(run.numbers.frame.iloc[run.rows[-1:]]) if "time" not in name}
+
+
+def _agree(one: dict[str, float], other: dict[str, float]) -> bool:
+    return all(one[name] == other[name] for name in one.keys() & other.keys())
 
 
 def _tell_apart(of_method: list[Series], names: list[str], apart: Sequence[str]) -> None:

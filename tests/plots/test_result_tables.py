@@ -131,3 +131,9 @@ def test_a_missing_test_column_is_explained_and_no_setting_is_offered():
     frame = run("A", message_loss=0.0, test_data="x").filter(regex="^(?!.*top1)")
     with pytest.raises(InputError, match=r"no test set.*--test_fraction"):
         plots.summary(frame, "test_loss")
+
+
+def test_of_two_equal_runs_the_one_that_measured_more_counts():
+    frame = table(run("A"), run("A").assign(run="again", train_grad_norm=0.25))
+    (row,) = plots.summary(frame, "train_grad_norm").to_dict("records")
+    assert (row["seeds"], row["train_grad_norm"]) == (1, 0.25)
