@@ -8,7 +8,7 @@ import torch
 from runs import SMALL
 from torch import nn
 from torch.nn import functional as F
-from torch.nn.utils import parameters_to_vector
+from torch.nn.utils import parameters_to_vector, prune
 
 import pcode
 from pcode.training.api import carry_out
@@ -196,3 +196,10 @@ def test_gpus_are_dealt_out_by_rank_or_by_world():
     assert gpu_numbers(make_plan({"world": "0,1,2,3"}).settings, range(2, 4), 0, 4) == [[2], [3]]
     with pytest.raises(pcode.InputError, match="names GPU 4"):
         gpu_numbers(make_plan({"world": "4"}).settings, range(1), 0, 4)
+
+
+def test_a_layer_whose_bias_comes_before_its_weight():
+    model = network(nn.Tanh())
+    prune.remove(prune.identity(model[0], "weight"), "weight")
+    assert [name for name, _ in model[0].named_parameters()] == ["bias", "weight"]
+    assert (ours(model, weight_decay=0, momentum_factor=0) - theirs(model, plain)).abs().max() < 1e-12

@@ -34,7 +34,7 @@ def dense_layers(problem: Problem) -> list[Layer]:
         or any(type(linear) is not nn.Linear for linear in linears)
         or any(activation not in KNOWN_ACTIVATIONS for activation in activations[:-1])
         or any(m._forward_hooks or m._forward_pre_hooks or m._backward_hooks for m in model.modules())
-        or len(trainable(model)) != sum(1 + (linear.bias is not None) for linear in linears)
+        or [*map(id, trainable(model))] != [id(p) for m in linears for p in (m.weight, m.bias) if p is not None]
     ):
         return []
     for samples in sets:
