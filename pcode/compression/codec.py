@@ -65,6 +65,8 @@ class Codec:
 
     def encode(self, rows: Rows, draws: Draws, minus: Rows | None = None) -> Message:
         """Of `rows`, or of their difference from `minus`, which is then never held whole."""
+        if rows.dtype != self.like.dtype:  # as it would be on the wire
+            rows = rows.to(self.like.dtype)
         if self.is_lossless:
             return Message([{"values": rows if minus is None else rows - minus}], draws)
         parts = [
@@ -188,6 +190,8 @@ def _slots_of(compressor: Compressor, fields: Fields, size: int, unsent: set[str
     for name, width in widths.items():
         if name not in fields or fields[name].is_floating_point() or not 0 <= width <= 8 * fields[name].itemsize:
             raise InputError(f"{owner}.widths names {name!r}, which must be a field of integers that wide.")
+        if fields[name].dtype in (torch.uint16, torch.uint32, torch.uint64):
+            raise InputError(f"{owner}: torch cannot shift {fields[name].dtype}. Make {name!r} int32 or int64.")
     sent = {name: field for name, field in fields.items() if name not in unsent}
     natural = {name: 1 if field.dtype == torch.bool else 8 * field.itemsize for name, field in sent.items()}
     return {name: Slot(tuple(f.shape[1:]), f.dtype, widths.get(name, natural[name])) for name, f in sent.items()}

@@ -82,6 +82,8 @@ class Network:
     def share(self, x: Rows) -> Heard:
         """Send X uncompressed to each neighbour. Use the result before changing `x`."""
         self._require_own_rows(x)
+        if x.dtype not in (torch.float32, torch.float64):
+            raise InputError(f"The network mixes rows of float32 or float64, not {x.dtype}. A compressor sends less.")
         halo = self._graphs.halo()
         due = self._charge(halo, 8 * x.shape[1] * x.itemsize, None)
         if self.clock:

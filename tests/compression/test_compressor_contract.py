@@ -136,6 +136,10 @@ def test_a_users_compressor_passes_alone_and_after_a_sparsifier(check_class):
         (encoding(lambda v: v * (v.abs() >= v.abs().mean())), "other nodes"),
         (encoding(lambda v: v.float()), "unlike its input"),
         (encoding(lambda v: v[:1]), "row per node"),
+        (
+            broken(encode=lambda self, v, draws: {"c": v.to(torch.uint16)}, widths=lambda self, size: {"c": 12}),
+            "int32 or int64",
+        ),
         (encoding(lambda v: v[:, v[0] > 0]), "same shapes"),
         (broken(decode=lambda self, fields, size: fields["values"].mul_(2)), "decod"),
         (broken(add_decoded=lambda self, target, fields, scale: target.add_(fields["values"])), "add_decoded"),

@@ -142,3 +142,33 @@ class Climbs(pcode.Algorithm):
 def test_the_checks_catch_broken_algorithms(broken, complaint, register):
     with pytest.raises(AssertionError, match=complaint):
         pcode.check_algorithm(register(pcode.algorithms, broken))
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.bool, torch.bfloat16, torch.float64])
+def test_rows_of_another_type_are_sent_in_the_runs_own(dtype, register):
+    class SendsSigns(pcode.Algorithm):
+        kind = torch.float32
+
+        def __init__(self, network):
+            self.network = network
+
+        def step(self, x, gradient, lr):
+            x -= lr * gradient(x)
+            x += 0.1 * self.network.send((x > 0).to(self.kind)).disagreement
+
+    plan = make_plan(SETTING | {"optimizer": register(pcode.algorithms, SendsSigns)})
+    expected = take_steps(plan, Transport(), 3)[0]
+    SendsSigns.kind = dtype
+    assert take_steps(plan, Transport(), 3)[0].equal(expected)
+
+
+def test_mixing_whole_numbers_is_refused(register):
+    class MixesSigns(pcode.Algorithm):
+        def __init__(self, network):
+            self.network = network
+
+        def step(self, x, gradient, lr):
+            x += self.network.mix(x.sign().long())
+
+    with pytest.raises(pcode.InputError, match="float32 or float64"):
+        pcode.run(**SETTING | {"optimizer": register(pcode.algorithms, MixesSigns)})
