@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from pcode.transport.environment import current_world
-from pcode.transport.launch import Placement
+from pcode.transport.launch import Placement, find_mpirun, is_open_mpi
 
 ROOT = Path(__file__).parent.parent
 
@@ -16,6 +16,11 @@ ROOT = Path(__file__).parent.parent
 def mpirun(count, *program):
     """The command line that starts a program on `count` ranks, with whichever MPI is installed."""
     return [*Placement(count)._mpirun({}), *map(str, program)]
+
+
+def is_abort(status):
+    """Of MPI_Abort(1). On busy cores, MPICH's launcher sometimes reports its own SIGKILL of the other ranks."""
+    return status == 1 or (status == 9 and not is_open_mpi(find_mpirun()))
 
 
 def environment():

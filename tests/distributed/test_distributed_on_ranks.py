@@ -15,7 +15,7 @@ import store_on_ranks
 import torch
 import torch.distributed as dist
 from loops import STEPS, distance, flat, new_model, train
-from ranks import ROOT, environment, mpirun, on_ranks
+from ranks import ROOT, environment, is_abort, mpirun, on_ranks
 
 from pcode.cli import bench
 from pcode.distributed import DistributedOptimizer, rank, world_size
@@ -165,7 +165,7 @@ def test_an_uncaught_timeout_ends_the_job():
     )
     command = mpirun(2, sys.executable, "-c", script)
     ended = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=200, check=False)
-    assert ended.returncode == 1
+    assert is_abort(ended.returncode)
     assert "Traceback" in ended.stderr and "Rank 1 did not reach barrier() within 2 s" in ended.stderr
 
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 import server_on_ranks
 import torch
-from ranks import environment, mpirun
+from ranks import environment, is_abort, mpirun
 from server_on_ranks import REPEATABLE, STOPPED
 from server_problems import AXES, failing, iterations, regression, run
 
@@ -112,13 +112,13 @@ def test_the_coordinators_errors_are_raised_on_every_rank(four, case, words):
 
 
 def test_an_uncaught_exception_aborts_the_job_with_its_traceback(three):
-    assert three.status == 1
+    assert is_abort(three.status)
     assert "Traceback" in three.said
     assert "FloatingPointError: in the optimizer" in three.said
 
 
 def test_a_timeout_aborts_the_job_and_names_the_silent_rank(four):
-    assert four.status == 1
+    assert is_abort(four.status)
     assert "Rank 2 did not answer within 3 s" in four.said
 
 
