@@ -4,28 +4,15 @@ from collections.abc import Iterator
 
 import torch
 
-from pcode.problems.engines.base import Buffers, Engine, Hardware, Request, Scores, placed
-from pcode.problems.engines.dense import dense_layers
-from pcode.problems.partitions import Shards
-from pcode.problems.problem import Problem
+from pcode.problems.engines.base import Buffers, Request, Scores, placed
+from pcode.problems.engines.dense import DenseEngine
 from pcode.problems.samples import Batch
 from pcode.rows import Rows
 
 AT_ONCE = 2**26  # numbers in one layer's signals
 
 
-class BatchedEngine(Engine):
-    def __init__(self, problem: Problem, shards: Shards, hardware: Hardware) -> None:
-        super().__init__(problem, shards, hardware)
-        assert problem.known_loss is not None
-        self._loss = problem.known_loss
-        self._layers = dense_layers(problem)
-        self._widest = max(max(layer.shape) for layer in self._layers)
-
-    def rehearse(self, batch_sizes: set[int]) -> None:
-        for samples in filter(None, (self.problem.train, self.problem.test)):
-            self._loss.require_fit(self._layers[-1].shape[1], samples.labels)
-
+class BatchedEngine(DenseEngine):
     def gradients(self, request: Request) -> None:
         group, scores = request.group, request.scores or {}
         x, out = request.x[group.rows], request.out[group.rows]

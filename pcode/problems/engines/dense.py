@@ -1,4 +1,4 @@
-"""Recognising a dense network, whose nodes can be computed together."""
+"""Dense networks, whose nodes can be computed together: recognising one, and what their engines share."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from pcode.problems.engines.base import Engine, Hardware
+from pcode.problems.partitions import Shards
 from pcode.problems.problem import Problem, trainable
 from pcode.problems.samples import TensorSamples
 
@@ -52,3 +54,16 @@ def dense_layers(problem: Problem) -> list[Layer]:
 
 def _shape(linear: Any) -> tuple[int, int, int]:
     return -1, linear.out_features, linear.in_features
+
+
+class DenseEngine(Engine):
+    def __init__(self, problem: Problem, shards: Shards, hardware: Hardware) -> None:
+        super().__init__(problem, shards, hardware)
+        assert problem.known_loss is not None
+        self._loss = problem.known_loss
+        self._layers = dense_layers(problem)
+        self._widest = max(max(layer.shape) for layer in self._layers)
+
+    def rehearse(self, batch_sizes: set[int]) -> None:
+        for samples in filter(None, (self.problem.train, self.problem.test)):
+            self._loss.require_fit(self._layers[-1].shape[1], samples.labels)

@@ -12,8 +12,8 @@ import torch
 from torch import nn
 
 from pcode.problems.batches import Group
-from pcode.problems.engines.base import Buffers, Engine, Hardware, Request, Scores
-from pcode.problems.engines.dense import Layer, dense_layers
+from pcode.problems.engines.base import Buffers, Hardware, Request, Scores
+from pcode.problems.engines.dense import DenseEngine, Layer
 from pcode.problems.partitions import Shards
 from pcode.problems.problem import Problem
 from pcode.problems.samples import Batch
@@ -66,21 +66,13 @@ class Arrays(NamedTuple):
         return self._replace(inputs=inputs, layers=[first, *rest])
 
 
-class StackedEngine(Engine):
+class StackedEngine(DenseEngine):
     pads = True
 
     def __init__(self, problem: Problem, shards: Shards, hardware: Hardware) -> None:
         super().__init__(problem, shards, hardware)
-        assert problem.known_loss is not None
-        self._loss = problem.known_loss
-        self._layers = dense_layers(problem)
         self._dtype = hardware.like.numpy().dtype
-        self._widest = max(max(layer.shape) for layer in self._layers)
         self._keeps = len(problem.train) * self._layers[0].shape[2] <= WORTH_KEEPING
-
-    def rehearse(self, batch_sizes: set[int]) -> None:
-        for samples in filter(None, (self.problem.train, self.problem.test)):
-            self._loss.require_fit(self._layers[-1].shape[1], samples.labels)
 
     def scoring_size(self, batch_size: int) -> int:
         return max(64, min(4096, 2**20 // self._widest))
