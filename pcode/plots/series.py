@@ -115,29 +115,27 @@ def _rows_by(frame: pd.DataFrame, keys: list[str]) -> list[np.ndarray]:
 
 def _without_repeats(runs: list[Run]) -> list[Run]:
     """A run that was made twice would weigh double in the mean, and shrink the spread."""
-    by_seed: dict[int | None, list[Run]] = defaultdict(list)
-    kept = []
     seeds = [run.seed for run in runs if run.seed is not None]
     if len(seeds) == len(set(seeds)):
         return runs
     ends = {run: _last_values(run) for run in runs}
+    kept: list[Run] = []
     for run in sorted(runs, key=lambda run: -len(ends[run])):  # of two, the one that measured more stays
-        twins = [] if run.seed is None else by_seed[run.seed]
-        if original := next(
-            (twin for twin in twins if twin.status == run.status and _agree(ends[twin], ends[run])), None
-        ):
-            log.warning("%s repeats %s, seed and all, and is counted once.", run.name, original.name)
+        twins = [twin for twin in kept if run.seed is not None and twin.seed == run.seed]
+        alike = [twin for twin in twins if twin.status == run.status and _agree(ends[twin], ends[run])]
+        if alike:
+            log.warning("%s repeats %s, seed and all, and is counted once.", run.name, alike[0].name)
             continue
         if twins:
             log.warning("%s and %s share their settings and seed, yet differ. Both count.", twins[0].name, run.name)
-        twins.append(run)
         kept.append(run)
     return [run for run in runs if run in kept]
 
 
 def _last_values(run: Run) -> dict[str, float]:
-    """Two runs may have been evaluated differently on the way, and their times always differ."""
-    return {name: run[name][-1] for name in measures(run.numbers.frame.iloc[run.rows[-1:]]) if "time" not in name}
+    """Equal runs differ in their times, and in `epoch` if they were evaluated at other steps."""
+    names = measures(run.numbers.frame.iloc[run.rows[-1:]])
+    return {name: run[name][-1] for name in names if "time" not in name and name != "epoch"}
 
 
 def _agree(one: dict[str, float], other: dict[str, float]) -> bool:

@@ -116,8 +116,8 @@ def test_a_narrow_terminal_gets_every_digit_in_lines_that_fit(capsys, monkeypatc
 
 
 def test_a_run_made_twice_counts_once(caplog):
-    again = run("A", 1, 0.01, steps=STEPS[::2]).assign(run="again", wall_time=7.0)
-    (row,) = plots.summary(table(run("A", 1, 0.01), again, run("A", 2, 0.02))).to_dict("records")
+    again = run("A", 1, 0.01, steps=STEPS[::2]).assign(run="again", wall_time=7.0, epoch=5)
+    (row,) = plots.summary(table(run("A", 1, 0.01).assign(epoch=10), again, run("A", 2, 0.02))).to_dict("records")
     assert (row["seeds"], row["train_loss"]) == (2, pytest.approx(np.exp([-1, -2]).mean()))
     assert "again repeats" in caplog.text
 
