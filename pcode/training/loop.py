@@ -30,7 +30,7 @@ class Loop:
         self._has_warned = False
         # Before anything is written, since a first evaluation can show bad input.
         self._first = None if run.rows else self._evaluate(is_last=self._settings.evaluate)
-        self._has_met_target(self._first or run.rows[-1])
+        self._starts_at_target = self._has_met_target(self._first or run.rows[-1])
 
     def ask_to_stop(self) -> None:
         self.asked_to_stop = True
@@ -40,9 +40,9 @@ class Loop:
         run, self._keeper, self._watchers = self._run, keeper, watchers
         if self._first:
             self._record(self._first)
-        elif self._is_spent() or self._has_met_target(run.rows[-1]):
+        elif self._is_spent() or self._starts_at_target:
             run.outcome = "finished"
-            notices.of_no_steps_left(run, self._has_met_target(run.rows[-1]))
+            notices.of_no_steps_left(run, self._starts_at_target)
         while run.outcome is None:
             evaluation = run.timeline.next_evaluation(run.step)
             check = (run.step // CHECK_EVERY + 1) * CHECK_EVERY
