@@ -14,16 +14,24 @@ import pcode
 from pcode.problems.samples import Batch
 from pcode.workers import Workers
 
+CPU = torch.device("cpu")
+
+
+def now() -> float:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
 
 def timed(step: Callable[[], object], steps: int, warm_up: int = WARM_UP) -> Timer:
     def timer() -> float:
         with Workers().running():
             for _ in range(warm_up):
                 step()
-            start = time.perf_counter()
+            start = now()
             for _ in range(steps):
                 step()
-            return (time.perf_counter() - start) / steps
+            return (now() - start) / steps
 
     return timer
 
@@ -51,15 +59,18 @@ def workload_a(steps: int) -> Timer:
     return timed(step, steps)
 
 
-def choco(model: nn.Module, shards: list[Batch], batch_size: int, absorb: Callable, gamma: float) -> Callable[[], None]:
-    models = [copy.deepcopy(model) for _ in shards]
+def choco(
+    model: nn.Module, shards: list[Batch], batch_size: int, absorb: Callable, gamma: float, device: torch.device
+) -> Callable[[], None]:
+    shards = [(inputs.to(device), targets.to(device)) for inputs, targets in shards]
+    models = [copy.deepcopy(model).to(device) for _ in shards]
     optimizers = [torch.optim.SGD(each.parameters(), 0.01, momentum=0.9, weight_decay=1e-4) for each in models]
     xs = [[parameter.data for parameter in each.parameters()] for each in models]
     public = [[torch.zeros_like(x) for x in own] for own in xs]
 
     def step() -> None:
         for each, optimizer, (inputs, targets) in zip(models, optimizers, shards, strict=True):
-            rows = torch.randint(len(targets), (batch_size,))
+            rows = torch.randint(len(targets), (batch_size,), device=device)
             optimizer.zero_grad()
             nn.functional.cross_entropy(each(inputs[rows]), targets[rows]).backward()
             optimizer.step()
@@ -73,16 +84,20 @@ def choco(model: nn.Module, shards: list[Batch], batch_size: int, absorb: Callab
     return step
 
 
-def workload_b(batch_size: int, steps: int) -> Timer:
+def workload_b(batch_size: int, steps: int, device: torch.device = CPU) -> Timer:
     def top_tenth(hat: torch.Tensor, drift: torch.Tensor) -> None:
         places = torch.topk(drift.abs(), max(1, len(drift) // 10), sorted=False).indices
         hat[places] += drift[places]
 
     model = nn.Sequential(nn.Flatten(), nn.Linear(784, 100), nn.Sigmoid(), nn.Linear(100, 10))
-    return timed(choco(model, shards_of("fashion_mnist", 10), batch_size, top_tenth, 0.3), steps)
+    if device == CPU:
+        shards = shards_of("fashion_mnist", 10)
+    else:  # a GPU's machine need not have the data set
+        shards = shards_of("random_images", 10, n_nodes=10, image_size=28, channels=1, batch_size=batch_size)
+    return timed(choco(model, shards, batch_size, top_tenth, 0.3, device), steps)
 
 
-def workload_c(steps: int) -> Timer:
+def workload_c(steps: int, device: torch.device = CPU) -> Timer:
     def sign(hat: torch.Tensor, drift: torch.Tensor) -> None:
         scale = drift.abs().mean()
         hat += torch.where(drift < 0, -scale, scale)
@@ -92,7 +107,7 @@ def workload_c(steps: int) -> Timer:
     # pcode's own model asks for channels-last memory, which a plain script does not.
     model = nn.Sequential(*(layer for layer in model if type(layer).__name__ != "ChannelsLast"))
     shards = [data.train.take(rows) for rows in np.array_split(np.arange(len(data.train)), 8)]
-    return timed(choco(model, shards, 32, sign, 0.45), steps, warm_up=1)
+    return timed(choco(model, shards, 32, sign, 0.45, device), steps, warm_up=1)
 
 
 def products_of_b(steps: int) -> Timer:

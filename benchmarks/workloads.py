@@ -54,11 +54,13 @@ def eight_digits_a_node(n_nodes: int) -> pcode.Data:
 
 
 @pcode.datasets.register("random_images")
-def random_images(n_nodes: int, image_size: int = 32, num_classes: int = 10, batch_size: int = 32) -> pcode.Data:
+def random_images(
+    n_nodes: int, image_size: int = 32, channels: int = 3, num_classes: int = 10, batch_size: int = 32
+) -> pcode.Data:
     generator, count = torch.Generator().manual_seed(0), n_nodes * 4 * batch_size
-    images = torch.randn(count, 3, image_size, image_size, generator=generator)
+    images = torch.randn(count, channels, image_size, image_size, generator=generator)
     samples = TensorSamples(images, torch.randint(num_classes, (count,), generator=generator))
-    return pcode.Data(samples, None, (3, image_size, image_size), num_classes, (4 * batch_size,) * n_nodes)
+    return pcode.Data(samples, None, (channels, image_size, image_size), num_classes, (4 * batch_size,) * n_nodes)
 
 
 class OwnNet(nn.Module):

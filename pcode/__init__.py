@@ -4,11 +4,11 @@ import importlib
 from typing import Any
 
 _HOMES = {
-    "training.api": ("run",),
-    "training.result": ("Result",),
+    "runners.api": ("run",),
+    "runners.result": ("Result",),
     "experiments.sweep": ("sweep",),
     "experiments.tune": ("tune",),
-    "results": ("load",),
+    "runs": ("load",),
     "errors": ("InputError", "RunError"),
     "problems.problem": ("Problem",),
     "optim": ("Algorithm", "Direction", "Progress", "algorithms", "directions"),
@@ -17,10 +17,10 @@ _HOMES = {
     "problems.oracle": ("Oracle",),
     "compression": ("Compressor", "compressors"),
     "topology.build": ("graphs",),
-    "problems.data": ("Data", "datasets"),
-    "problems.models": ("models",),
+    "problems.samples": ("Data",),
+    "workloads": ("datasets", "models"),
     "problems.partitions": ("partitions",),
-    "training.schedules": ("schedules",),
+    "build.schedules": ("schedules",),
     "compression.check": ("check_compressor",),
     "experiments.check": ("check_algorithm",),
     "distributed": ("DistributedOptimizer",),

@@ -6,11 +6,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import FileLock
+
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A path to write to, which becomes `path` once the block has succeeded."""
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+def replacing(path: Path, is_locked: bool = False) -> Iterator[Path]:
+    """A path to write to, which becomes `path` once the block has succeeded.
+
+    A writer that `is_locked` has no rival, so it takes over the draft that a killed one left, which may be large.
+    """
+    draft = path.with_name(f".{path.name}.partial" if is_locked else f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
         yield draft
         _flush(draft)
@@ -22,6 +27,11 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def lock_for(path: Path) -> FileLock:
+    """For a file that several processes want, and one of them should make."""
+    return FileLock(path.with_name(f".{path.name}.lock"))
 
 
 def _flush(path: Path) -> None:

@@ -1,6 +1,14 @@
+import os
+
 import pytest
 
 from pcode.cli import main
+
+
+def pytest_configure(config):
+    """Most tests compare bits, which only a CPU promises."""
+    if config.option.markexpr != "gpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.fixture

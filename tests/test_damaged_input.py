@@ -33,15 +33,15 @@ from pcode.gp.tables.start import parse
 from pcode.network.codes import Lattice
 from pcode.parameters.command_line import parse_flags
 from pcode.parameters.reading import validate
-from pcode.problems.data import datasets, femnist
-from pcode.problems.data.mnist import read_idx
-from pcode.problems.data.pickles import unpickle
-from pcode.problems.models.glove import read_vectors
-from pcode.results import RunFolder
+from pcode.runs import RunFolder
+from pcode.runs.checkpoints import read_manifest
 from pcode.textfile import parse_number, read_text, split_cells
-from pcode.training.checkpoints import read_manifest
 from pcode.transport.environment import cores_of_this_rank, current_world
 from pcode.transport.hostfile import read_hostfile
+from pcode.workloads.data import datasets, femnist
+from pcode.workloads.data.mnist import read_idx
+from pcode.workloads.data.pickles import unpickle
+from pcode.workloads.models.glove import read_vectors
 
 ROUNDS, SEED = int(os.environ.get("PCODE_FUZZ_ROUNDS", 100)), int(os.environ.get("PCODE_FUZZ_SEED", 0))
 SAMPLES = Path(__file__).parent / "samples"

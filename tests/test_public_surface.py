@@ -6,14 +6,14 @@ from dataclasses import fields
 from pathlib import Path
 
 import pcode
+from pcode.build.parts import REGISTRIES
 from pcode.cli import COMMANDS
 from pcode.distributed.store.client import Client
 from pcode.gp.fitting import Fit
 from pcode.network import Heard, Links, Masks, PublicCopy
-from pcode.network.masks import Spread
+from pcode.network.links import Spread
 from pcode.parameters import FLAGS, Settings
 from pcode.registry import is_built_in
-from pcode.training.parts import REGISTRIES
 
 PINNED = Path(__file__).parent / "samples" / "public_surface.json"
 BUILT_BY_PCODE = (

@@ -13,7 +13,7 @@ FAMILIES = {
     "pcode.optim.all_reduce": "All-reduce",
     "pcode.optim.asynchronous": "Asynchronous gossip",
     "pcode.optim.centralized": "Centralized baselines",
-    "pcode.training.server": "Parameter server",
+    "pcode.runners.server": "Parameter server",
 }
 GUIDE = """\
 # Algorithms
@@ -72,7 +72,7 @@ OWN_CODES = ("ef_sign_sgd", "sign_sgd", "swarm_sgd", "power_gossip", "fsppd_ef")
 
 
 def catalogue_page() -> str:
-    from pcode.training.plan import algorithms  # with the parameter server among them
+    from pcode.build.plan import algorithms  # with the parameter server among them
 
     names: dict[Any, list[str]] = {}
     for name in algorithms:

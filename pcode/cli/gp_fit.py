@@ -13,7 +13,7 @@ from pcode.gp.ranks import Ranks
 from pcode.gp.tables.model import Columns, TableModel, read_samples
 from pcode.gp.tables.start import starting_kernel
 from pcode.randomness import Key
-from pcode.training.recorder import logging_on
+from pcode.runs.recorder import logging_on
 from pcode.transport.connect import connect
 from pcode.transport.environment import cores_of_this_rank, current_world
 

@@ -11,7 +11,7 @@ from pcode.errors import require
 if TYPE_CHECKING:
     from torch import nn
 
-    from pcode.training.plan import Plan
+    from pcode.build.plan import Plan
 
 DESCRIPTION = """List the items that a run's average model ranks highest, among those that the user has not rated.
 Users and items go by the ids of your file. The output is CSV.
@@ -30,14 +30,14 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--plugin", action="append", default=[], metavar="FILE", help="the run's plugins, if any")
     options = parser.parse_args(arguments)
 
+    from pcode.build.plan import make_plan
+    from pcode.build.workload import load_data
     from pcode.plots.escaping import for_spreadsheet
-    from pcode.problems.recommenders.ratings import RECOMMENDERS, require_ratings
-    from pcode.problems.recommenders.top_items import find_user, recommend
-    from pcode.results import RunFolder
-    from pcode.training.identity import file_digests
-    from pcode.training.plan import make_plan
-    from pcode.training.resuming import changed_settings
-    from pcode.training.workload import load_data
+    from pcode.runs import RunFolder
+    from pcode.runs.identity import file_digests
+    from pcode.runs.resume import changed_settings
+    from pcode.workloads.recommenders.ratings import RECOMMENDERS, require_ratings
+    from pcode.workloads.recommenders.top_items import find_user, recommend
 
     folder = RunFolder(Path(options.run).expanduser())
     record = folder.read_record()
@@ -64,11 +64,11 @@ def _average_model(plan: "Plan", run: Path, model_dir: str | None) -> "nn.Module
     import torch
     from safetensors import safe_open
 
+    from pcode.build.workload import build_problem, split
     from pcode.problems.engines import Hardware, choose_engine
-    from pcode.results import RunFolder
-    from pcode.training.checkpoints import latest_good
-    from pcode.training.saved_models import as_module, load_models
-    from pcode.training.workload import build_problem, split
+    from pcode.problems.saved_models import as_module, load_models
+    from pcode.runs import RunFolder
+    from pcode.runs.checkpoints import latest_good
 
     problem = build_problem(plan)
     if not model_dir and (latest := latest_good(RunFolder(run).checkpoints_path)):

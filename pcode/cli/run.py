@@ -22,9 +22,9 @@ def main(arguments: list[str]) -> int:
     for name in {"problem", "initial"} & set(flags):
         raise InputError(f"--{name} is not a flag, but a keyword of pcode.run.")
 
-    from pcode.training.api import carry_out, dry_run, prepare
-    from pcode.training.recorder import choose_folder
-    from pcode.training.watchers import progress_bar
+    from pcode.runners.api import carry_out, dry_run, prepare
+    from pcode.runners.watchers import progress_bar
+    from pcode.runs.recorder import choose_folder
 
     plan, placement = prepare(flags)
     require(

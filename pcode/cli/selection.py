@@ -24,7 +24,7 @@ def add_selection(parser: Parser) -> None:
 def selected_runs(options: Namespace) -> "pd.DataFrame":
     from pcode.plots.choosing import where
     from pcode.plots.looks import reserve_places
-    from pcode.results import load
+    from pcode.runs import load
 
     frame = load(options.folder)
     reserve_places(frame)
@@ -33,7 +33,7 @@ def selected_runs(options: Namespace) -> "pd.DataFrame":
 
 def graph_and_split(folder: Path, frame: "pd.DataFrame") -> tuple[Any, Any]:
     """Those of the first run, each only where the runs agree on it. An all-reduce baseline does not count."""
-    from pcode.training import describe
+    from pcode.runs import describe
 
     runs = frame.drop_duplicates("run")
     if "graph_topology" in runs:

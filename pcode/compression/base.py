@@ -1,11 +1,15 @@
-"""What a compressor is."""
+"""What a compressor is, and the registry of them."""
 
+import inspect
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
-from pcode.compression.names import Compressors
+from pcode.errors import InputError
 from pcode.randomness import Draws
+from pcode.registry import Registry, arguments_of, call_with
 from pcode.rows import Rows
 
 Fields = dict[str, torch.Tensor]  # what is sent: each tensor has a row per node
@@ -61,9 +65,6 @@ class Compressor(ABC):
         return None
 
 
-compressors = Compressors("comm_op", supplied=("dtype",))
-
-
 class Uncompressed(Compressor):
     unbiased = True
 
@@ -75,3 +76,37 @@ class Uncompressed(Compressor):
 
     def quality(self, size: int) -> float:
         return 1.0
+
+
+Factory = Callable[..., Compressor]
+
+
+class Compressors(Registry[Compressor]):
+    """Two names joined by + are a sparsifier followed by a quantizer."""
+
+    def _match(self, name: str) -> tuple[Factory, dict[str, Any]] | None:
+        if found := super()._match(name):
+            return found
+        first, plus, second = name.partition("+")
+        if not plus or "+" in second:
+            return None
+        (sparsifier, numbers), (quantizer, more) = self._find(first.strip()), self._find(second.strip())
+        return chained(sparsifier, quantizer), numbers | more
+
+
+def chained(sparsifier: Factory, quantizer: Factory) -> Factory:
+    """A factory that takes the flags of both."""
+
+    def build(**flags: Any) -> Compressor:
+        first = call_with(sparsifier, flags)
+        if not hasattr(first, "followed_by"):
+            raise InputError("In --comm_op A+B, A must be a sparsifier, as in compress_top_k+sign.")
+        return first.followed_by(call_with(quantizer, flags))
+
+    arguments = (arguments_of(sparsifier) | arguments_of(quantizer)).values()
+    build.__signature__ = inspect.Signature([a.replace(kind=a.KEYWORD_ONLY) for a in arguments])  # type: ignore[attr-defined]
+    build.__doc__ = "A sparsifier, then a quantizer on the kept values. Any such pair can be joined by +."
+    return build
+
+
+compressors = Compressors("comm_op", supplied=("dtype",))

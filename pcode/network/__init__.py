@@ -2,8 +2,7 @@
 
 from pcode.compression.codec import Codec
 from pcode.network.heard import Heard, PublicCopy
-from pcode.network.links import LinkRows, Links
-from pcode.network.masks import Masks
+from pcode.network.links import LinkRows, Links, Masks
 from pcode.network.network import Network
 from pcode.network.wiring import Wiring
 from pcode.topology.base import Topology

@@ -9,9 +9,9 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 from torch import nn
 
+from pcode.problems.engines.averaging import Averaging
 from pcode.problems.engines.base import Scores
 from pcode.problems.losses import ConvexLoss, SquaredError
-from pcode.problems.models.linear import Averaging
 from pcode.problems.problem import Problem, trainable
 from pcode.problems.samples import Samples
 from pcode.rows import Rows

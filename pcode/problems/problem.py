@@ -8,9 +8,8 @@ import torch
 from torch import nn
 
 from pcode.errors import InputError
-from pcode.problems.data import Data
 from pcode.problems.losses import Loss, SquaredError, recognise
-from pcode.problems.samples import Batch, Samples, TensorSamples, as_samples, is_pair, join
+from pcode.problems.samples import Batch, Data, Samples, TensorSamples, as_samples, is_pair, join
 from pcode.rows import Layout
 
 

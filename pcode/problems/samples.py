@@ -1,8 +1,9 @@
-"""Collections of (input, target) pairs that hand out whole batches."""
+"""Data sets: collections of (input, target) pairs that hand out whole batches."""
 
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -121,6 +122,24 @@ class Subset(Samples):
     @property
     def labels(self) -> np.ndarray:
         return self._whole.labels[self._indices]
+
+
+@dataclass(frozen=True)
+class Data:
+    """A loaded data set. Runs share it, so nothing may change it."""
+
+    train: Samples
+    test: Samples | None
+    input_shape: tuple[int, ...]  # of one sample
+    n_classes: int | None  # targets are int64 in range(n_classes); None for regression, with one float a sample
+    shard_sizes: tuple[int, ...] | None = None  # when `train` comes divided: node i holds its i-th block
+    vocabulary: tuple[str, ...] | None = None  # of text, whose classes are these tokens
+
+    def __post_init__(self) -> None:
+        """A user's sets may be pairs of tensors or Datasets."""
+        for name, value in {"train": self.train, "test": self.test}.items():
+            if not isinstance(value, Samples | None):
+                object.__setattr__(self, name, as_samples(value, name))
 
 
 def subset(samples: Samples, indices: np.ndarray) -> Samples:

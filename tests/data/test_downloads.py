@@ -9,9 +9,9 @@ import pytest
 from data_files import mirror_of, write_libsvm_set
 
 from pcode.errors import InputError
-from pcode.problems.data import datasets
-from pcode.problems.data.archives import fetch_members
-from pcode.problems.data.download import Remote, fetch
+from pcode.workloads.data import datasets
+from pcode.workloads.data.archives import fetch_members
+from pcode.workloads.data.download import Remote, fetch
 
 
 @pytest.fixture
@@ -136,7 +136,7 @@ def test_a_truncated_archive_leaves_no_partial_file(mirror, tmp_path):
 
 TOGETHER = """
 import multiprocessing, pathlib, sys
-from pcode.problems.data.archives import Remote, fetch_members
+from pcode.workloads.data.archives import Remote, fetch_members
 
 def work():
     start.wait()

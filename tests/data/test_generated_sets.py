@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from pcode.errors import InputError
-from pcode.problems.data import datasets
+from pcode.workloads.data import datasets
 
 
 def load(name, **flags):

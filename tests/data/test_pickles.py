@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from pcode.errors import InputError
-from pcode.problems.data.pickles import unpickle
+from pcode.workloads.data.pickles import unpickle
 
 
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])

@@ -7,10 +7,10 @@ import torch
 from PIL import Image
 
 from pcode.errors import InputError
-from pcode.problems.data import datasets
-from pcode.problems.data.files import folders
-from pcode.problems.data.imagenet import random_box
 from pcode.problems.samples import PixelSamples
+from pcode.workloads.data import datasets
+from pcode.workloads.data.files import folders
+from pcode.workloads.data.imagenet import random_box
 
 ALL = np.arange(16)
 

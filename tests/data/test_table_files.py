@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from pcode.errors import InputError
-from pcode.problems.data import datasets
+from pcode.workloads.data import datasets
 
 HEADER = "length,mass,kind\n"
 ROWS = "0.5,1200.25,dog\n-1.5,30.5,cat\n2.25,4.0,dog\n0.001,5.5,cat\n"

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from pcode.errors import InputError
-from pcode.problems.data import datasets
-from pcode.problems.data.windows import TextWindows
+from pcode.workloads.data import datasets
+from pcode.workloads.data.windows import TextWindows
 
 PROSE = "The café wasn't open.\nThe end, at 9!\n"
 

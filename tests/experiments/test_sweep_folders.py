@@ -12,7 +12,7 @@ from sweep_cases import BASE, CHOCO, LAZY, LAZY_BITS, UNLUCKY, forget_plugins, r
 import pcode
 from pcode.cli import main
 from pcode.experiments.sweep import disk, run_sweep
-from pcode.results import RunFolder
+from pcode.runs import RunFolder
 
 
 @pytest.fixture

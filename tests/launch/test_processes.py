@@ -14,7 +14,7 @@ from runs import CHOCO, SMALL, program, start, untimed, wait_until
 from safetensors.torch import load_file
 
 import pcode
-from pcode.results import RunFolder
+from pcode.runs import RunFolder
 from pcode.transport import mpi
 from pcode.transport.connect import connect
 from pcode.transport.environment import current_world

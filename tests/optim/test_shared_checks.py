@@ -8,9 +8,9 @@ from ranks import on_ranks
 
 import pcode
 from pcode import rows
+from pcode.build.plan import make_plan
 from pcode.experiments.check import SETTING, take_steps
 from pcode.registry import is_built_in
-from pcode.training.plan import make_plan
 from pcode.transport.base import Transport
 from pcode.transport.connect import connect
 from pcode.workers import Workers

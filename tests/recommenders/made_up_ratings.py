@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pcode.problems.data import datasets
-from pcode.problems.models import models
+from pcode.workloads.data import datasets
+from pcode.workloads.models import models
 
 COMMON = {"data": "ratings", "local_optimizer": "adam", "lr": 0.02, "weight_decay": 0, "embed_dim": 8, "ranking_k": 5}
 FLAGS = {

@@ -10,10 +10,10 @@ from made_up_ratings import FLAGS, as_text, build, load, rows
 from scipy.stats import chisquare
 
 from pcode.errors import InputError
-from pcode.problems.data import datasets
-from pcode.problems.models import models
 from pcode.problems.partitions import partitions
-from pcode.problems.recommenders.histories import Histories
+from pcode.workloads.data import datasets
+from pcode.workloads.models import models
+from pcode.workloads.recommenders.histories import Histories
 
 SMALL_DNN = {**FLAGS["sequence_dnn"], "ranking_k": [5]}
 

@@ -8,11 +8,11 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from pcode.problems.recommenders import kernels, ranking
-from pcode.problems.recommenders.item_sets import ItemSets
-from pcode.problems.recommenders.laplacian import Laplacian
-from pcode.problems.recommenders.ngcf import NGCF
-from pcode.problems.recommenders.ranking import FullRanking, SampledRanking, best_columns
+from pcode.workloads.recommenders import kernels, ranking
+from pcode.workloads.recommenders.item_sets import ItemSets
+from pcode.workloads.recommenders.laplacian import Laplacian
+from pcode.workloads.recommenders.ngcf import NGCF
+from pcode.workloads.recommenders.ranking import FullRanking, SampledRanking, best_columns
 
 GOLDEN = json.loads((Path(__file__).parent.parent / "golden" / "recommenders.json").read_text())
 

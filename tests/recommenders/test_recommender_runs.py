@@ -12,9 +12,9 @@ from ranks import on_ranks
 from runs import untimed
 
 import pcode
+from pcode.build.plan import make_plan
+from pcode.build.workload import build_problem
 from pcode.cli import main
-from pcode.training.plan import make_plan
-from pcode.training.workload import build_problem
 
 METHODS = {
     "all_reduce": {"optimizer": "all_reduce"},

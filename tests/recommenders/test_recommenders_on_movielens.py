@@ -8,7 +8,7 @@ from movielens import movielens_folder
 from ranks import ROOT
 
 import pcode
-from pcode.problems.recommenders.histories import Histories
+from pcode.workloads.recommenders.histories import Histories
 
 BARS = {
     "ngcf": {5: {"test_recall@20": 0.27, "test_ndcg@20": 0.30}, 10: {"test_recall@20": 0.29, "test_ndcg@20": 0.34}},

@@ -10,7 +10,7 @@ import pytest
 from runs import CHOCO, SMALL, words
 
 import pcode
-from pcode.results.lease import Lease
+from pcode.runs.lease import Lease
 
 
 def test_load_gives_one_tidy_table(tmp_path):
@@ -62,9 +62,7 @@ def test_a_folder_that_cannot_be_written_is_refused(tmp_path):
 
 
 def test_exactly_one_takes_over_the_lease_of_a_dead_process(tmp_path):
-    take = (
-        "import sys, pathlib; from pcode.results.lease import Lease; assert Lease(pathlib.Path(sys.argv[1])).acquire()"
-    )
+    take = "import sys, pathlib; from pcode.runs.lease import Lease; assert Lease(pathlib.Path(sys.argv[1])).acquire()"
     subprocess.run([sys.executable, "-c", take, tmp_path / "lock"], check=True)
     assert (tmp_path / "lock").exists()
     with ThreadPoolExecutor(8) as pool:

@@ -16,7 +16,7 @@ from torch import nn
 
 import pcode
 from pcode.optim.direction import Momentum
-from pcode.training.server.variables import TURNS
+from pcode.runners.server.variables import TURNS
 from pcode.transport.environment import current_world
 from pcode.transport.mailbox import Mailbox
 

@@ -10,11 +10,11 @@ from server_problems import AXES, Lookup, failing, flat, iterations, lookup, reg
 from torch import nn
 
 import pcode
+from pcode.build.plan import make_plan
 from pcode.rows import Layout
-from pcode.training.plan import make_plan
-from pcode.training.server.crew import Crew
-from pcode.training.server.sharding import DENSE, SMALLEST_SHARD, shards_of, tables_of
-from pcode.training.server.variables import TURNS
+from pcode.runners.server.crew import Crew
+from pcode.runners.server.sharding import DENSE, SMALLEST_SHARD, shards_of, tables_of
+from pcode.runners.server.variables import TURNS
 
 TORCH = {
     "sgd": lambda p: torch.optim.SGD(p, 0.02, momentum=0.9, weight_decay=0.01),

@@ -13,14 +13,14 @@ from torch.overrides import TorchFunctionMode
 
 import pcode
 from pcode import rows
+from pcode.build.assemble import assemble
+from pcode.build.devices import hardware_for
+from pcode.build.plan import make_plan
 from pcode.compression.build import build_codec
 from pcode.network import Network
 from pcode.problems.engines import batched
 from pcode.randomness import Draws, Key
 from pcode.registry import is_built_in
-from pcode.training.assemble import assemble
-from pcode.training.devices import hardware_for
-from pcode.training.plan import make_plan
 from pcode.transport.base import Transport
 
 META = torch.empty(0, device="meta")

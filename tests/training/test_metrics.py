@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import pcode
-from pcode.problems.data import datasets
+from pcode.workloads.data import datasets
 
 
 def scores_by_autograd(row, samples, weight_decay):

@@ -4,7 +4,7 @@ import pytest
 from runs import CHOCO, SMALL
 
 import pcode
-from pcode.training.evaluation import Evaluator
+from pcode.runners.evaluation import Evaluator
 
 
 def test_a_consensus_step_left_at_its_default_is_named_before_and_after_it_diverges(caplog):

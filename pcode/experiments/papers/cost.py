@@ -6,12 +6,12 @@ from typing import Any
 
 import pandas as pd
 
+from pcode.build.plan import make_plan
+from pcode.build.timeline import Timeline
 from pcode.experiments.papers.trials import Trials
 from pcode.experiments.sweep.notices import hushed
 from pcode.parameters import Settings
-from pcode.training.api import run
-from pcode.training.plan import make_plan
-from pcode.training.timeline import Timeline
+from pcode.runners.api import run
 
 SCORED = 1000  # samples in a timed evaluation
 _PACE_DEPENDS_ON = {"optimizer", "arch", "n_nodes", "batch_size", "true_gradient"}

@@ -15,7 +15,7 @@ from pcode.experiments.sweep.file import allowed, read_sweep
 from pcode.experiments.sweep.notices import Notices
 from pcode.experiments.sweep.shelf import Shelf
 from pcode.experiments.sweep.tasks import make_tasks
-from pcode.results.folder import ENDED
+from pcode.runs.folder import ENDED
 
 
 class Trials:

@@ -16,7 +16,7 @@ from pcode.experiments.sweep.notices import Notices
 from pcode.experiments.sweep.progress import Progress
 from pcode.experiments.sweep.shelf import Shelf
 from pcode.experiments.sweep.tasks import Task, make_tasks
-from pcode.results.folder import ENDED
+from pcode.runs.folder import ENDED
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pcode.errors import InputError, RunError
 from pcode.experiments.sweep.notices import Heard, hushed
 from pcode.experiments.sweep.tasks import Cutoff, Task
-from pcode.results import RunFolder
-from pcode.results.folder import ENDED, Row
-from pcode.training.api import carry_out, prepare
-from pcode.training.recorder import Recorder
-from pcode.training.watchers import Watcher
+from pcode.runners.api import carry_out, prepare
+from pcode.runners.watchers import Watcher
+from pcode.runs import RunFolder
+from pcode.runs.folder import ENDED, Row
+from pcode.runs.recorder import Recorder
 
 
 @dataclass(frozen=True)

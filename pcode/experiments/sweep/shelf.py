@@ -12,8 +12,8 @@ from pcode.durable import write_text
 from pcode.errors import InputError, log, require
 from pcode.experiments.sweep.perform import status_of
 from pcode.experiments.sweep.tasks import Task
-from pcode.results import AXES, RunFolder, load
-from pcode.results.folder import ENDED
+from pcode.runs import AXES, RunFolder, load
+from pcode.runs.folder import ENDED
 
 if TYPE_CHECKING:
     import pandas as pd

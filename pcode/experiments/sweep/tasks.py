@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pcode.build.plan import Plan
+from pcode.build.plugins import load_plugins
 from pcode.errors import InputError, require
 from pcode.experiments.sweep.expand import Entry
 from pcode.experiments.sweep.notices import Notices, hushed
 from pcode.parameters import FLAGS
 from pcode.parameters.reading import as_list, layered, validate
 from pcode.registry import is_built_in
-from pcode.results.folder import Row
-from pcode.training.api import prepare
-from pcode.training.identity import code_version, file_digests
-from pcode.training.plan import Plan
-from pcode.training.plugins import load_plugins
+from pcode.runners.api import prepare
+from pcode.runs.folder import Row
+from pcode.runs.identity import code_version, file_digests
 from pcode.transport.environment import current_world
 
 

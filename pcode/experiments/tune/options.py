@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from pcode.build.parts import users_arguments
 from pcode.errors import InputError, did_you_mean, require
 from pcode.experiments.sweep.file import Flags, part_of, section, values_of
 from pcode.experiments.tune.search import Space
@@ -13,7 +14,6 @@ from pcode.parameters import FLAGS
 from pcode.parameters.declare import BelowOne, Count, Positive
 from pcode.parameters.reading import canonical, validate
 from pcode.parameters.yaml_file import place_of
-from pcode.training.parts import users_arguments
 
 MOST_TRIALS = 10_000
 BUDGET = ("stop_criteria", "num_epochs", "num_iterations", "max_bits")

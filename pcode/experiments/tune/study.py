@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from pcode.build.parts import users_arguments
+from pcode.build.plan import make_plan
 from pcode.errors import InputError, log, require
 from pcode.experiments.sweep.expand import MOST_RUNS, Entry, expand
 from pcode.experiments.sweep.file import Flags, Method, Sweep, section
@@ -17,8 +19,6 @@ from pcode.optim import algorithms
 from pcode.optim.search import Range
 from pcode.parameters import FLAGS, Settings
 from pcode.parameters.reading import layered, validate
-from pcode.training.parts import users_arguments
-from pcode.training.plan import make_plan
 
 STEP_SIZES = Range(0.01, 3.0)  # unless the algorithm declares its own
 

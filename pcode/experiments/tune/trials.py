@@ -9,7 +9,7 @@ import numpy as np
 
 from pcode.experiments.sweep.tasks import Cutoff
 from pcode.experiments.tune.search import Point
-from pcode.results.folder import Row
+from pcode.runs.folder import Row
 
 TAIL = 0.1  # the closing share of a trial over which its score is averaged, since one evaluation is noisy
 LOOKS = (0.1, 0.2, 0.4, 0.6)  # shares of the budget from which a new bound holds

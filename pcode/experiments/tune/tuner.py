@@ -14,9 +14,9 @@ from pcode.experiments.tune.search import OPENING, ROUND
 from pcode.experiments.tune.study import Study
 from pcode.experiments.tune.trials import Criterion, Trial, cutoff_after
 from pcode.parameters.reading import layered
-from pcode.results import RunFolder
-from pcode.results.folder import Row
-from pcode.results.table import as_frame
+from pcode.runs import RunFolder
+from pcode.runs.folder import Row
+from pcode.runs.table import as_frame
 
 _NOT_FOR_TRIALS = (
     *("skip_eval", "train_fast", "eval_consensus_only", "eval_avg", "evaluate_consensus"),

@@ -6,11 +6,11 @@ from typing import Any
 
 import yaml
 
+from pcode.build.parts import users_arguments
+from pcode.build.plan import RUNS_PROGRAMS
 from pcode.experiments.sweep.file import VERSION
 from pcode.experiments.tune.tuner import Winner
 from pcode.parameters.reading import layered, validate
-from pcode.training.parts import users_arguments
-from pcode.training.plan import RUNS_PROGRAMS
 
 Values = dict[str, Any]
 

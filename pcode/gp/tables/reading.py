@@ -9,10 +9,10 @@ import numpy as np
 
 from pcode.errors import InputError, did_you_mean, log, require
 from pcode.gp.tables import dates
-from pcode.problems.data.files.cells import as_number, find_decimal_mark, is_ambiguous, is_amount, is_missing
-from pcode.problems.data.files.layout import content_lines, find_delimiter, split_cells
-from pcode.problems.data.files.opening import whole_text
-from pcode.problems.data.files.table import ROW_NUMBER_NAMES
+from pcode.workloads.data.files.cells import as_number, find_decimal_mark, is_ambiguous, is_amount, is_missing
+from pcode.workloads.data.files.layout import content_lines, find_delimiter, split_cells
+from pcode.workloads.data.files.opening import whole_text
+from pcode.workloads.data.files.table import ROW_NUMBER_NAMES
 
 SURVEYED = 100  # lines that are searched for the header, and cells that decide what a column holds
 NUMBERS, DATES, TEXT, NOTHING = "numbers", "dates", "text", "nothing"

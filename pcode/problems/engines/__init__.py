@@ -1,12 +1,11 @@
 """Ways to take the gradients of a block of nodes: all together for dense networks, else a node at a time."""
 
-from pcode.problems.engines.averaging import AveragingEngine
+from pcode.problems.engines.averaging import Averaging, AveragingEngine
 from pcode.problems.engines.base import Engine, Hardware
 from pcode.problems.engines.batched import BatchedEngine
 from pcode.problems.engines.dense import dense_layers
 from pcode.problems.engines.module import ModuleEngine
 from pcode.problems.engines.stacked import StackedEngine
-from pcode.problems.models.linear import Averaging
 from pcode.problems.partitions import Shards
 from pcode.problems.problem import Problem
 from pcode.rows import suits_numpy

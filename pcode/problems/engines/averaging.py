@@ -2,10 +2,20 @@
 
 import numpy as np
 import torch
+from torch import nn
 
 from pcode.problems.engines.base import Buffers, Engine, Request, Scores
 from pcode.problems.samples import Batch
 from pcode.rows import Rows
+
+
+class Averaging(nn.Module):
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.x = nn.Parameter(torch.zeros(size))
+
+    def forward(self, points: torch.Tensor) -> torch.Tensor:
+        return self.x - points.flatten(1)
 
 
 class AveragingEngine(Engine):

@@ -11,7 +11,7 @@ from pcode.experiments.sweep.crews.base import Crew
 from pcode.experiments.sweep.crews.mpi import lead_from_rank_zero
 from pcode.experiments.sweep.crews.pool import Pool
 from pcode.experiments.sweep.crews.slurm import Slurm
-from pcode.training.signals import Interrupted
+from pcode.runners.signals import Interrupted
 from pcode.transport.environment import TORCHRUN, current_world
 
 Answer = TypeVar("Answer")

@@ -17,9 +17,9 @@ from pcode.errors import InputError, log, require
 from pcode.experiments.sweep.crews.base import Crew, require_portable
 from pcode.experiments.sweep.perform import Outcome, failure, perform, status_of
 from pcode.experiments.sweep.tasks import Task
-from pcode.results import RunFolder
-from pcode.results.folder import ENDED
-from pcode.training.identity import PACKAGE
+from pcode.runs import RunFolder
+from pcode.runs.folder import ENDED
+from pcode.runs.identity import PACKAGE
 from pcode.transport.launch import SAVE_AND_STOP
 
 MINUTES = 60  # unless `time` is given

@@ -1,0 +1,108 @@
+"""The problem of a run, and each node's share of its samples."""
+
+import copy
+import functools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from pcode.build.plan import Plan
+from pcode.errors import InputError, log, require
+from pcode.problems.engines.replica import GlobalGenerators
+from pcode.problems.losses import CrossEntropy, Loss, Sigmoid, SquaredError
+from pcode.problems.partitions import Shards, block_sizes, partitions
+from pcode.problems.problem import Problem
+from pcode.problems.samples import Data, subset
+from pcode.workloads.data import datasets
+from pcode.workloads.data.base import hold_out
+from pcode.workloads.models import models
+from pcode.workloads.recommenders.ratings import files_read
+
+SETS_KEPT = 4
+_loaded: dict[tuple, Data] = {}
+
+
+def build_problem(plan: Plan) -> Problem:
+    problem = plan.objects.get("problem") or _named_problem(plan)
+    if problem.shard_sizes and len(problem.shard_sizes) != plan.topology.n:
+        raise InputError(f"train has {len(problem.shard_sizes)} shards, but there are {plan.topology.n} nodes.")
+    is_double = any(parameter.dtype == torch.float64 for parameter in problem.model.parameters())
+    if is_double and "dtype" not in plan.given and plan.settings.dtype == "float32":
+        log.warning("The model is in float64, but the run is in float32. Set dtype to either, to choose.")
+    return _with_validation(problem, plan.settings.validation_fraction)
+
+
+def load_data(plan: Plan) -> Data:
+    """Once in each process, for as long as the flags and the files stay as they are."""
+    name, offered = plan.settings.data, plan.settings.offered()
+    arguments = {key: offered.get(key) for key in datasets.settings_of(name)}
+    paths = [Path(path) for path in (name, arguments.get("test_data"), arguments.get("data_dir")) if path]
+    paths += files_read(name, plan.settings.data_dir)
+    stamps = [(path.resolve(), path.is_file() and path.stat().st_mtime_ns) for path in paths]
+    key = (datasets[name], name, repr(arguments), *stamps)
+    if key not in _loaded or (datasets.is_file(name) and Path(name).is_dir()):
+        if len(_loaded) >= SETS_KEPT:
+            del _loaded[next(iter(_loaded))]
+        _loaded[key] = plan.build(datasets, name)
+    require(isinstance(_loaded[key], Data), f"--data {name} must return a pcode.Data.")
+    return _loaded[key]
+
+
+def split(problem: Problem, plan: Plan) -> Shards:
+    n, count, name = plan.topology.n, len(problem.train), plan.settings.partition_data
+    in_file_order = functools.cache(lambda sweep: np.arange(count))
+    if problem.shard_sizes:
+        return Shards.consecutive(problem.shard_sizes, in_file_order)
+    if name is None or n == 1:
+        return Shards(np.zeros(n, dtype=int), np.full(n, count), in_file_order)
+
+    @functools.lru_cache(maxsize=2)
+    def order(sweep: int) -> np.ndarray:
+        return plan.build(partitions, name, samples=problem.train, rng=plan.key.child("partition", sweep).generator())
+
+    return Shards.consecutive(block_sizes(count, n), order)
+
+
+def _named_problem(plan: Plan) -> Problem:
+    data = load_data(plan)
+    generators = GlobalGenerators()
+    generators.used = {"numpy", "python"}
+    with generators.seeded(plan.key.child("model").torch_seed()):
+        try:
+            built: Any = plan.build(models, plan.settings.arch, data=data)
+        except RuntimeError as error:
+            require("allocate" not in str(error), f"--arch {plan.settings.arch} does not fit in memory at this size.")
+            raise
+    if isinstance(built, Problem):
+        return built
+    if isinstance(built, nn.Module) and data.n_classes is not None:
+        loss: Loss = Sigmoid() if plan.settings.loss == "sigmoid" else CrossEntropy()
+        return Problem.from_data(built, loss, data)
+    require(
+        plan.settings.loss != "sigmoid", f"--loss sigmoid is for classifiers, not --arch {plan.settings.arch} here."
+    )
+    model, loss = built if isinstance(built, tuple) else (built, SquaredError())
+    return Problem.from_data(model, loss, data)
+
+
+def _with_validation(problem: Problem, fraction: float) -> Problem:
+    """The same samples for every seed; of each shard, if the data comes divided."""
+    if not fraction:
+        return problem
+    require(not problem.train.ordered, "--validation_fraction cannot cut running text. Use --test_fraction.")
+    sizes = problem.shard_sizes or (len(problem.train),)
+    require(
+        all(0 < round(size * fraction) < size for size in sizes),
+        f"--validation_fraction {fraction} must leave samples on both sides, of as few as {min(sizes)}.",
+    )
+    starts, halves = np.cumsum([0, *sizes]), [hold_out(size, fraction) for size in sizes]
+    kept, held = (
+        np.concatenate([start + half[side] for start, half in zip(starts, halves, strict=False)]) for side in (0, 1)
+    )
+    problem = copy.copy(problem)
+    problem.train, problem.validation = subset(problem.train, kept), subset(problem.train, held)
+    problem.shard_sizes = problem.shard_sizes and tuple(len(half[0]) for half in halves)
+    return problem

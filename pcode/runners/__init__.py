@@ -1,0 +1,1 @@
+"""Carrying a run out: start its ranks, step, evaluate and write."""

@@ -1,0 +1,90 @@
+"""`pcode.run`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from pcode.build.assemble import rehearse
+from pcode.build.devices import uses_gpu
+from pcode.build.memory import require_room_for_draft
+from pcode.build.plan import Plan, announce_unused, make_plan
+from pcode.errors import require
+from pcode.parameters import FLAGS
+from pcode.runners.launcher import launch, place
+from pcode.runners.result import Result
+from pcode.runners.session import execute
+from pcode.runners.watchers import Watcher, progress_bar
+from pcode.runs import RunFolder
+from pcode.runs.recorder import choose_folder, find_start, logging_on
+from pcode.transport.base import Transport
+from pcode.transport.connect import connect
+from pcode.transport.environment import current_world
+from pcode.transport.launch import Placement
+
+
+def run(**flags: Any) -> Result:
+    """One run. The keywords are the flags of the command line, with their defaults, and also:
+
+    problem: a `Problem`, in place of `data` and `arch`.
+    graph_topology: a networkx graph or a mixing matrix, as well as a name or a file.
+    initial: unequal starting rows, nodes × parameters.
+
+    It writes a folder only when given `out`, `checkpoint` or `resume`. Under mpirun, call it on every rank; with
+    `processes=1` each rank then makes a run of its own. Bad input raises `InputError`.
+
+    >>> result = run(data="digits", arch="logistic_regression", n_nodes=4, lr=0.5, num_epochs=20, eval_n_points=2)
+    >>> result.status, tuple(result.parameters.shape)
+    ('finished', (4, 650))
+    """
+    plan, placement = prepare(flags)
+    require(not plan.settings.remote_exec, "remote_exec detaches a command from its terminal. Use the command line.")
+    if plan.settings.dry_run:
+        return dry_run(plan)
+    with progress_bar() as bar:
+        return carry_out(plan, placement, choose_folder(plan, always=False), bar)
+
+
+def prepare(flags: Mapping[str, Any], runs_here: bool = True) -> tuple[Plan, Placement | None]:
+    """Check all that needs no data, and that a run of very many nodes fits this machine if it `runs_here`."""
+    with logging_on(current_world().rank):
+        plan, placement = place(make_plan(flags, require_room_for_draft if runs_here else None))
+    rehearse(plan)
+    return plan, placement
+
+
+def carry_out(
+    plan: Plan, placement: Placement | None, folder: Path | None, watcher: Watcher, collect: bool = True
+) -> Result:
+    if placement:
+        return launch(plan, placement, folder, watcher, collect)
+    return take_part(plan, transport_for(plan), folder, watcher, collect)
+
+
+def take_part(plan: Plan, transport: Transport, folder: Path | None, watcher: Watcher, collect: bool) -> Result:
+    if transport.size > 1 and plan.trait("has_roles"):
+        from pcode.runners.server import roles
+
+        return roles.execute(plan, transport, folder, watcher, collect)
+    return execute(plan, transport, folder, watcher, collect)
+
+
+def transport_for(plan: Plan) -> Transport:
+    settings = plan.settings
+    if settings.processes == 1:
+        return Transport()
+    is_cuda_aware = settings.use_ipc and settings.comm_device == "cuda" and uses_gpu(settings)
+    return connect(settings.backend, is_cuda_aware, settings.timeout)
+
+
+def dry_run(plan: Plan) -> Result:
+    """Print the settings as a config file that gives the same run."""
+    shown = {name for name in plan.used | plan.given if name not in FLAGS or FLAGS[name].kind in ("result", "report")}
+    settings = plan.settings.plain((shown | plan.given) - {"config", "dry_run"})
+    if plan.settings.resume:
+        find_start(plan, RunFolder(plan.settings.resume), may_start_anew=True)
+    if current_world().rank == 0:
+        announce_unused(plan)
+        print(yaml.safe_dump(settings, sort_keys=False, allow_unicode=True), end="")
+    return Result("checked", settings)

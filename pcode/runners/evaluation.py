@@ -1,0 +1,139 @@
+"""One row of metrics. Nothing here changes the run or counts as communication."""
+
+import time
+import weakref
+from typing import Any
+
+import numpy as np
+import torch
+
+from pcode.build.assemble import Run
+from pcode.errors import InputError, log
+from pcode.problems.engines.base import Buffers, Scores
+from pcode.problems.optimum import ConvexObjective, convex_objective
+from pcode.problems.regulariser import Regulariser
+from pcode.problems.scoring import Scorer
+from pcode.rows import Rows
+from pcode.runs.folder import Row
+
+QUICK_TO_SOLVE = 2 * 10**7  # samples × parameters
+_solved: "weakref.WeakKeyDictionary[Any, dict[tuple, ConvexObjective | None]]" = weakref.WeakKeyDictionary()
+
+
+class Evaluator:
+    def __init__(self, run: Run) -> None:
+        settings, problem = run.plan.settings, run.engine.problem
+        self._run, self._settings, self._share = run, settings, run.post.transport.share
+        self._is_on = not (settings.skip_eval or settings.train_fast)
+        regulariser = Regulariser(problem, settings.weight_decay, settings.nonconvex_penalty)
+        size = run.engine.scoring_size(settings.micro_batch_size or settings.node_batch_size)
+        with run.post.transport.together():
+            optimum = _optimum(run) if self._is_on else None
+        self.scorer = Scorer(run.engine, regulariser, size, settings.eval_grad, settings.eval_subset, optimum)
+
+    def __call__(self, is_last: bool) -> Row:
+        run, settings, start = self._run, self._settings, time.perf_counter()
+        row = self._axes()
+        if self._is_on:
+            # Rounding in the sum would set the mean of equal rows a little apart from them.
+            mean = run.x[:1] if run.network.agree_on(run.x) else run.post.mean(run.x)
+            if is_last or not settings.eval_consensus_only:
+                row |= self._scores(mean)
+            row |= self._spread("consensus_error", run.x, mean)
+            if (tracker := getattr(run.algorithm, "tracker", None)) is not None:
+                row |= self._spread("tracker_distance", tracker, run.post.mean(tracker))
+        run.scoring_time += time.perf_counter() - start
+        return row | self._share(self._times())[0]
+
+    def _axes(self) -> Row:
+        run, clock = self._run, self._run.network.clock
+        counts_epochs = run.progress.counts_epochs
+        scheduled = {f"current_{name}": float(value) for name, value in run.algorithm.scheduled().items()}
+        scheduled |= {name: float(value) for name, value in run.algorithm.measured().items()}
+        run.progress.counts_epochs = counts_epochs
+        return {
+            "iteration": run.step,
+            "epoch": run.step / run.timeline.steps_per_epoch,
+            "bits_transmitted": run.total_bits(),
+            "rounds": run.network.meter.rounds,
+            "samples": sum(self._share(run.oracle.samples)),
+            "wall_time": 0.0,
+            "simulated_time": float(clock.times.max()) if clock else 0.0,
+            "current_lr": float(np.ravel(run.rates.at(max(1, run.step)))[0]),
+            **self._share(scheduled)[0],
+        }
+
+    def _times(self) -> Row:
+        run, settings, seconds = self._run, self._settings, self._run.post.watch.seconds
+        times = {"wall_time": run.wall_time, "scoring_time": run.scoring_time}
+        if settings.track_detailed_time and not settings.train_fast:
+            return times | {f"time_{phase}": spent for phase, spent in seconds.items()}
+        if settings.track_time and not settings.train_fast:
+            communication = seconds["compression"] + seconds["exchange"] + seconds["mixing"]
+            coarse = {"gradient": seconds["data"] + seconds["gradient"], "communication": communication}
+            return times | {f"time_{phase}": spent for phase, spent in {**coarse, "update": seconds["update"]}.items()}
+        return times
+
+    def _scores(self, mean: Rows) -> Row:
+        run, settings, transport = self._run, self._settings, self._run.post.transport
+        buffers = mean_buffers(run)
+        row: Row = {}
+        of_nodes = self._of_own_nodes() if settings.eval_worst else {}
+        if settings.eval_avg or settings.evaluate_consensus:
+            # The last rank never has more nodes than another.
+            scores = self.scorer(mean, buffers) if transport.rank == transport.size - 1 else {}
+            row |= self._share({name: float(values) for name, values in scores.items()})[-1]
+        for name, values in self._gathered(of_nodes).items():
+            row[f"worst_{name}"] = float(values.min() if self.scorer.is_higher_better(name) else values.max())
+            row[f"mean_{name}"] = float(values.mean())
+            if not settings.clean_output:
+                log.info("%s by node: %s", name, " ".join(f"{value:.6g}" for value in values))
+        return row
+
+    def _of_own_nodes(self) -> Scores:
+        x, buffers = self._run.x, self._run.engine.buffers
+        if not buffers and torch.equal(x[-1], x[0]) and bool((x == x[:1]).all()):
+            return {name: values.expand(len(x)) for name, values in self.scorer(x[:1], buffers).items()}
+        return self.scorer(x, buffers)
+
+    def _spread(self, name: str, rows: Rows, mean: Rows) -> Row:
+        blocks = rows.split(max(1, 2**22 // rows.shape[1]))
+        norms = torch.cat([torch.linalg.vector_norm((block - mean).double(), dim=1) for block in blocks])
+        distances = self._gathered({name: norms})[name]
+        return {name: float(distances.mean()), f"worst_{name}": float(distances.max())}
+
+    def _gathered(self, scores: Scores) -> dict[str, np.ndarray]:
+        shares = self._share({name: values.double().cpu().numpy() for name, values in scores.items()})
+        return {name: np.concatenate([share[name] for share in shares]) for name in scores}
+
+
+def mean_buffers(run: Run) -> Buffers:
+    """Those of the average model: the mean of each running statistic, as one row."""
+    return {
+        name: run.post.mean(values.reshape(len(values), -1)).view(1, *values.shape[1:])
+        if values.is_floating_point() and values.numel()
+        else values[:1]
+        for name, values in run.engine.buffers.items()
+    }
+
+
+def _optimum(run: Run) -> ConvexObjective | None:
+    settings, problem, asked = run.plan.settings, run.engine.problem, run.plan.settings.compute_optimum
+    if asked is False or (not asked and len(problem.train) * problem.layout.width > QUICK_TO_SOLVE):
+        return None
+    weights = run.engine.shards.sample_weights()
+    objective = None if settings.nonconvex_penalty else convex_objective(problem, weights, settings.weight_decay)
+    if objective is None and asked:
+        raise InputError("--compute_optimum needs a linear model with a convex loss and no other penalty than decay.")
+    if objective is None or not (asked or objective.always_has_minimiser):
+        return None
+    loss = problem.known_loss and (type(problem.known_loss), *vars(problem.known_loss).values())
+    name = (type(objective), loss, tuple(problem.layout.shapes), settings.weight_decay, weights.tobytes())
+    # A user's tensors may have changed since the last run, whereas a loaded data set never does.
+    known = {} if "problem" in run.plan.objects else _solved.setdefault(problem.train, {})
+    if name not in known:
+        known[name] = objective if objective.solve() else None
+        objective.problem = None  # type: ignore[assignment]  # or the cache would keep its own key alive
+    if known[name] is None:
+        log.warning("No optimum was found, so suboptimality is not logged. Weight decay above 0 ensures one.")
+    return known[name]

@@ -1,0 +1,109 @@
+"""The crew when workers and servers are real ranks."""
+
+import signal
+import time
+from typing import Any
+
+from pcode.build.plan import Plan
+from pcode.distributed.store.store import KeyValueStore
+from pcode.errors import InputError
+from pcode.problems.engines import Engine
+from pcode.runners.server import messages
+from pcode.runners.server.crew import Crew
+from pcode.runners.server.letters import Letters
+from pcode.runners.server.messages import COORDINATOR, Order, Report
+from pcode.runners.server.variables import TURNS, ServerState
+from pcode.runners.signals import Interrupted
+from pcode.transport.launch import SAVE_AND_STOP
+from pcode.transport.patience import SilentRankError, pause
+
+
+def server_ranks(plan: Plan, size: int) -> list[int]:
+    return [COORDINATOR, *range(plan.topology.n + 1, size)]
+
+
+def open_store(plan: Plan, size: int) -> KeyValueStore:
+    """Every pull and push runs a handler on its server, so shared memory would serve nothing."""
+    clients = range(plan.topology.n + 1)
+    return KeyValueStore(server_ranks(plan, size), clients, shared_memory=False, timeout=plan.settings.timeout)
+
+
+class Ranks(Crew):
+    is_real = True
+
+    def __init__(self, plan: Plan, size: int, letters: Letters) -> None:
+        super().__init__(plan)
+        self.servers = server_ranks(plan, size)
+        self.is_interrupted = False  # by a signal, in a run that has no folder to save to
+        self._others, self._letters, self._is_open = range(1, size), letters, False
+        self._awaited: dict[int, float] = {}  # by rank: since when
+
+    def send(self, order: Order) -> None:
+        if self.is_interrupted:
+            raise Interrupted("Stopped.")
+        self._ask(order.worker + 1, messages.WORK, order)
+
+    def receive(self) -> Report:
+        _, report = self._next_answer()
+        if isinstance(report, InputError):
+            raise report
+        return report
+
+    def ask_to_stop(self) -> None:
+        signal.raise_signal(SAVE_AND_STOP)  # whose handler belongs to the loop
+
+    def states(self) -> list[ServerState]:
+        return [self.server.state(), *self._ask_all(messages.BACK_UP, dict.fromkeys(self.servers[1:]))]
+
+    def restore(self, states: list[ServerState]) -> None:
+        self.server.restore(states[0])
+        self._ask_all(messages.RESTORE, dict(zip(self.servers[1:], states[1:], strict=True)))
+
+    def dismiss(self, outcome: Any) -> None:
+        """Tell every rank how the run ended, once those at work have finished."""
+        while self._awaited:
+            self._next_answer()
+        self._ask_all(messages.END, dict.fromkeys(self._others, outcome))
+        if self._is_open:
+            self.store.close(self.plan.settings.timeout)
+
+    def _open_store(self, engine: Engine) -> KeyValueStore:
+        for rank, refusal in enumerate(self._ask_all(messages.PREPARE, dict.fromkeys(self._others)), start=1):
+            if refusal:
+                raise InputError(f"{refusal} (on rank {rank})")
+        for rank in self._others:
+            self._letters.send(rank, messages.OPEN)
+        store, self._is_open = open_store(self.plan, len(self._others) + 1), True
+        return store
+
+    def _ask(self, rank: int, kind: str, content: Any) -> None:
+        self._letters.send(rank, kind, content)
+        self._awaited[rank] = time.monotonic()
+
+    def _ask_all(self, kind: str, contents: dict[int, Any]) -> list[Any]:
+        for rank, content in contents.items():
+            self._ask(rank, kind, content)
+        answers = dict(self._next_answer() for _ in contents)
+        return [answers[rank] for rank in contents]
+
+    def _next_answer(self) -> tuple[int, Any]:
+        start = time.monotonic()
+        while True:
+            rank, kind, content = self._letters.poll() or (COORDINATOR, None, None)
+            if kind is None:
+                self._require_answers_in_time()
+                pause(time.monotonic() - start)
+            elif kind == messages.LEAVE:
+                self.leaving.append(rank - 1)
+            elif kind == messages.STOP:
+                self.ask_to_stop()
+            else:
+                del self._awaited[rank]
+                return rank, content
+
+    def _require_answers_in_time(self) -> None:
+        (rank, since), timeout = next(iter(self._awaited.items())), self.plan.settings.timeout
+        if time.monotonic() - since > timeout:
+            if self._is_open:
+                self.store.pull(TURNS)  # a worker may itself be waiting, for a server, which this then names
+            raise SilentRankError(f"Rank {rank} did not answer within {timeout:g} s.")

@@ -1,0 +1,176 @@
+"""One rank's part in a run, from taking the folder to storing the outcome, however the run ends."""
+
+import errno
+import traceback
+from contextlib import ExitStack, nullcontext, suppress
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from pcode.build.assemble import Run, assemble
+from pcode.build.devices import hardware_for
+from pcode.build.plan import Plan, announce_unused
+from pcode.errors import InputError, RunError, log
+from pcode.problems.engines.replica import generators_restored
+from pcode.problems.saved_models import as_module, require_place, save_models
+from pcode.rows import even_blocks
+from pcode.runners import notices, signals
+from pcode.runners.evaluation import mean_buffers
+from pcode.runners.loop import Loop
+from pcode.runners.outputs import Keeper, models_folder
+from pcode.runners.predictions import write_predictions
+from pcode.runners.result import Result
+from pcode.runners.watchers import Watcher, dashboards
+from pcode.runs import RunFolder, checkpoints
+from pcode.runs.recorder import LogFile, Recorder, Start, find_start, logging_on
+from pcode.transport.base import AgreedError, Transport
+
+_OF_STORAGE = (
+    0,
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.EROFS,
+    errno.EFBIG,
+)  # 0 is how checkpoints pass on safetensors' errors
+
+
+def execute(plan: Plan, transport: Transport, path: Path | None, watcher: Watcher, collect: bool = True) -> Result:
+    """Every rank calls this. With `collect`, the result has the parameters."""
+    with logging_on(transport.rank) as log_file, ExitStack() as cleanup:
+        session = _Session(plan, transport, transport.share(path)[0], cleanup)
+        try:
+            return session.run(watcher, log_file, collect)
+        except BaseException as error:
+            failure = _in_plain_words(error)
+            session.fail(failure, watcher)
+            if failure is error:
+                raise
+            raise failure from None
+
+
+class _Session:
+    def __init__(self, plan: Plan, transport: Transport, path: Path | None, cleanup: ExitStack) -> None:
+        self._plan, self._settings, self._transport, self._path, self._cleanup = (
+            plan,
+            plan.settings,
+            transport,
+            path,
+            cleanup,
+        )
+        self._only_reads = plan.settings.evaluate and plan.settings.resume is not None
+        self._folder = RunFolder(path) if path and not self._only_reads else None
+        self._recorder = Recorder(plan, path) if path and self._folder and transport.rank == 0 else None
+        if self._recorder:
+            self._folder = self._recorder.folder
+            cleanup.callback(self._recorder.release)
+
+    def run(self, watcher: Watcher, log_file: LogFile, collect: bool) -> Result:
+        plan, transport = self._plan, self._transport
+        announce_unused(plan)
+        start, is_over = self._find_start()
+        if is_over:
+            log.warning("The run in %s has ended already.", self._path)
+        if is_over and not start:
+            return self._stored_result()
+        with transport.together():
+            self._require_places(is_fresh=not start)
+            hardware = hardware_for(self._settings, even_blocks(plan.topology.n, transport.size)[transport.rank])
+        for context in (generators_restored(), hardware.workers.running(), torch.no_grad()):
+            self._cleanup.enter_context(context)
+        run = assemble(plan, transport, hardware)
+        if start:
+            checkpoints.restore(run, *start)
+        if is_over:
+            return self._stored_result(run, collect)
+        if self._settings.evaluate:
+            run.rows = []
+        self._train(run, start, watcher, log_file)
+        if self._settings.evaluate and (folder := self._settings.inference_dir or self._path):
+            write_predictions(run, Path(folder))
+        return self._result(run, collect)
+
+    def fail(self, error: BaseException, watcher: Watcher) -> None:
+        """Store what went wrong. Unless every rank knows of it, end them all: they would wait for this one."""
+        is_plain = isinstance(error, InputError | RunError | KeyboardInterrupt)
+        text = str(error) if is_plain else "".join(traceback.format_exception(error))
+        is_alone = self._transport.size > 1 and not isinstance(error, AgreedError | signals.Interrupted)
+        text = f"On rank {self._transport.rank}: {text}" if is_alone else text
+        with suppress(OSError, InputError):
+            if self._recorder:
+                self._recorder.end("interrupted" if isinstance(error, KeyboardInterrupt) else "failed", text)
+            elif is_alone and self._folder and (record := self._folder.read_record())["status"] == "running":
+                self._folder.write_record({**record, "status": "failed", "error": text})
+        if is_alone:
+            watcher.failed(error, text)
+            self._transport.abort(2 if isinstance(error, InputError) else 1)
+
+    def _find_start(self) -> tuple[Start, bool]:
+        start, settings = None, self._settings
+        with self._transport.together():
+            if self._recorder:
+                start = self._recorder.claim()
+            elif self._transport.rank == 0 and settings.resume:
+                start = find_start(self._plan, RunFolder(settings.resume))
+        return self._transport.share((start, bool(self._recorder and self._recorder.is_over)))[0]
+
+    def _require_places(self, is_fresh: bool) -> None:
+        settings = self._settings
+        if settings.model_dir and (settings.save_model or settings.save_epoch_models) and not settings.evaluate:
+            may_hold_models = settings.load_model or not (is_fresh and settings.save_model)
+            require_place(Path(settings.model_dir), "model_dir", may_hold_models)
+        if settings.evaluate and settings.inference_dir:
+            require_place(Path(settings.inference_dir), "inference_dir", may_hold_models=True)
+
+    def _train(self, run: Run, start: Start, watcher: Watcher, log_file: LogFile) -> None:
+        loop = Loop(run)
+        notices.before_training(run)
+        if self._recorder:
+            self._recorder.begin()
+            log_file.write_to(self._recorder.folder.log_path)
+        keeper = Keeper(run, self._folder, start[0] if start and start[0].name.startswith("step") else None)
+        watchers = [] if self._transport.rank else [watcher, *dashboards(self._settings, self._path, run.step)]
+        for close in (keeper.close, *(board.close for board in watchers[1:])):
+            self._cleanup.callback(close)
+        with signals.deferred(loop.ask_to_stop) if self._folder or self._transport.size > 1 else nullcontext():
+            loop.train(keeper, watchers)
+            if run.outcome is None:
+                how = f" Go on with --resume {self._path}" if self._folder else ""
+                raise signals.Interrupted(f"Stopped at step {run.step}.{how}")
+            keeper.finish()
+            notices.after_training(run)
+            if self._recorder:
+                self._recorder.end(run.outcome, evaluations=len(run.rows))
+            keeper.tidy()
+
+    def _result(self, run: Run, collect: bool) -> Result:
+        result = Result(run.outcome or "", self._settings.plain(self._plan.used), self._path, _rows=run.rows)
+        if collect:
+            buffers = {name: values[0] for name, values in mean_buffers(run).items()}
+            result.parameters = run.post.collect(run.x).cpu()
+            result._build_model = partial(as_module, run.engine.problem, run.post.mean(run.x)[0], buffers)
+        return result
+
+    def _stored_result(self, run: Run | None = None, collect: bool = False) -> Result:
+        """Of a run that had ended. Its last checkpoint, if it has one, mends a damaged metrics.csv."""
+        folder = RunFolder(self._path or "")
+        record = folder.read_record()
+        if run is None or len(run.rows) != record.get("evaluations"):
+            return Result(
+                record["status"], self._settings.plain(self._plan.used), self._path, _rows=folder.read_metrics()
+            )
+        if self._recorder:
+            folder.write_metrics(run.rows)
+        if self._settings.save_model and not record["settings"].get("save_model"):
+            save_models(models_folder(run, folder), run.engine, run.x)
+        run.outcome = record["status"]
+        return self._result(run, collect)
+
+
+def _in_plain_words(error: BaseException) -> BaseException:
+    if isinstance(error, OSError) and error.errno in _OF_STORAGE:
+        return RunError(
+            f"Cannot write {error.filename or 'to the run folder'}: {error.strerror}. "
+            "The last checkpoint is whole. Make room, and go on with --resume."
+        )
+    return error

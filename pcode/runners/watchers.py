@@ -1,0 +1,85 @@
+"""What follows a run from outside: a progress bar, a tuner, a dashboard."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pcode.parameters import Settings
+from pcode.runs.folder import Row
+
+
+class Watcher:
+    """Called on rank 0 alone, but for `failed`."""
+
+    def reached(self, step: int, total: int) -> None:
+        """A few times a second."""
+
+    def evaluated(self, row: Row) -> bool:
+        """True ends the run here, as finished."""
+        return False
+
+    def failed(self, error: BaseException, message: str) -> None:
+        """On any rank that meets an error of its own, just before it ends the job."""
+        print(f"pcode: {message}", file=sys.stderr, flush=True)
+
+    def close(self) -> None:
+        """Whatever the outcome."""
+
+
+class Bar(Watcher):
+    def __init__(self, progress: Any) -> None:
+        self._progress, self._task = progress, progress.add_task("starting", total=None)
+
+    def reached(self, step: int, total: int) -> None:
+        self._progress.update(self._task, completed=step, total=total, description=f"step {step}/{total}")
+
+
+@contextmanager
+def progress_bar() -> Iterator[Watcher]:
+    """Drawn only on a terminal."""
+    if not sys.stderr.isatty():
+        yield Watcher()
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, refresh_per_second=4) as progress:
+        yield Bar(progress)
+
+
+class TensorBoard(Watcher):
+    def __init__(self, folder: Path, first_step: int) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        self._writer = SummaryWriter(str(folder / "tensorboard"), purge_step=first_step + 1 if first_step else None)
+
+    def evaluated(self, row: Row) -> bool:
+        for name, value in row.items():
+            self._writer.add_scalar(name, value, int(row["iteration"]))
+        return False
+
+    def close(self) -> None:
+        self._writer.close()
+
+
+class WeightsAndBiases(Watcher):
+    def __init__(self, settings: Settings, folder: Path | None) -> None:
+        import wandb
+
+        name = settings.method or settings.optimizer
+        place = str(folder) if folder else None
+        self._run = wandb.init(project=settings.project, name=name, config=settings.plain(), dir=place)
+
+    def evaluated(self, row: Row) -> bool:
+        self._run.log(dict(row), step=int(row["iteration"]))
+        return False
+
+    def close(self) -> None:
+        self._run.finish()
+
+
+def dashboards(settings: Settings, folder: Path | None, first_step: int) -> list[Watcher]:
+    boards: list[Watcher] = [TensorBoard(folder, first_step)] if settings.tensorboard and folder else []
+    return [*boards, WeightsAndBiases(settings, folder)] if settings.wandb else boards

@@ -1,0 +1,100 @@
+"""The files of one run."""
+
+import csv
+import io
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pcode.durable import write_text
+from pcode.errors import InputError, log
+from pcode.runs.lease import Lease
+
+FORMAT = 1
+AXES = ("iteration", "epoch", "bits_transmitted", "rounds", "samples", "wall_time", "simulated_time")
+ENDED = ("finished", "diverged")
+_KINDS: dict[str, type] = {"status": str, "directory": str, "evaluations": int, "settings": dict}
+_KINDS |= {"files": dict, "objects": dict, "given": list, "used": list}
+
+Row = dict[str, float]  # one evaluation
+
+
+class RunFolder:
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path)
+        self.record_path, self.metrics_path = self.path / "run.json", self.path / "metrics.csv"
+        self.log_path, self.checkpoints_path = self.path / "log.txt", self.path / "checkpoint"
+        self.lease = Lease(self.path / ".lock")
+        self._columns: list[str] = []
+
+    @property
+    def holds_run(self) -> bool:
+        return self.record_path.is_file()
+
+    def read_record(self) -> dict[str, Any]:
+        """run.json. A run that was killed cannot say so, and is found out by its lapsed lease."""
+        record = self._parse_record()
+        if record["status"] == "running" and not self.lease.holder():
+            record = self._parse_record()  # it may have ended just now
+            record["status"] = "interrupted" if record["status"] == "running" else record["status"]
+        return record
+
+    def write_record(self, record: Mapping[str, Any]) -> None:
+        write_text(self.record_path, json.dumps({"format": FORMAT, **record}, indent=1, ensure_ascii=False) + "\n")
+
+    def read_metrics(self) -> list[Row]:
+        """The whole lines of metrics.csv."""
+        try:
+            text = self.metrics_path.read_text(encoding="utf-8-sig", errors="replace")
+        except FileNotFoundError:
+            return []
+        header, *lines = [cells for cells in csv.reader(io.StringIO(text.replace("\0", ""))) if cells] or [[]]
+        if lines and not text.endswith("\n") and (len(lines[-1]) < len(header) or not self._was_saved_whole(text)):
+            log.warning("%s ends in the middle of a line, which is left out.", self.metrics_path)
+            lines.pop()
+        try:
+            return [{n: _number(cell) for n, cell in zip(header, cells, strict=True) if cell} for cells in lines]
+        except ValueError:
+            raise InputError(f"{self.metrics_path} is damaged: it must hold a number for each column.") from None
+
+    def write_metrics(self, rows: Sequence[Row]) -> None:
+        self._columns = list(dict.fromkeys([*AXES, *(name for row in rows for name in row)]))
+        write_text(self.metrics_path, self._lines([dict(zip(self._columns, self._columns, strict=True)), *rows]))
+
+    def add_metrics(self, rows: Sequence[Row]) -> None:
+        """Store the last of `rows`; the others are stored already."""
+        if not set(rows[-1]) <= set(self._columns):
+            self.write_metrics(rows)
+            return
+        with self.metrics_path.open("a", encoding="utf-8") as file:
+            file.write(self._lines(rows[-1:]))
+
+    def _lines(self, rows: Sequence[Mapping[str, Any]]) -> str:
+        text = io.StringIO()
+        csv.DictWriter(text, self._columns, lineterminator="\n").writerows(rows)
+        return text.getvalue()
+
+    def _was_saved_whole(self, text: str) -> bool:
+        """An editor may drop the last line end, which alone loses nothing."""
+        return self._parse_record().get("metrics_length") == len(text) + 1
+
+    def _parse_record(self) -> dict[str, Any]:
+        try:
+            record = json.loads(self.record_path.read_text(encoding="utf-8-sig"))
+            version, _, _ = int(record["format"]), str(record["status"]), dict(record["settings"])
+        except FileNotFoundError:
+            raise InputError(f"{self.path} is not a run folder: it has no run.json.") from None
+        except (OSError, ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
+            raise InputError(f"{self.record_path} is damaged or unreadable ({error}).") from None
+        if version > FORMAT:
+            raise InputError(f"{self.record_path} has format {version}, from a later pcode. Upgrade pcode.")
+        for name, kind in _KINDS.items():
+            value = record.get(name, kind())
+            if not isinstance(value, kind) or (isinstance(value, list) and not all(isinstance(v, str) for v in value)):
+                raise InputError(f"{self.record_path} is damaged: {name} has the wrong form.")
+        return record
+
+
+def _number(cell: str) -> float:
+    return int(cell) if cell.isdecimal() else float(cell)

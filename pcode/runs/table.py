@@ -1,0 +1,88 @@
+"""Every run below a folder, as one DataFrame."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pcode.errors import InputError, log
+from pcode.runs.folder import AXES, Row, RunFolder
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ALWAYS = ("graph_topology", "partition_data", "comm_op")
+
+
+def load(folder: str | os.PathLike) -> "pd.DataFrame":
+    """A row for each evaluation of each run: `run`, `method`, `status`, the axes, the metrics and the settings.
+
+    A setting that a run does not use is NaN there. A run that has no evaluation yet has one row without metrics.
+    `attrs["settings"]` lists the columns that are settings. No plugin is loaded.
+    """
+    import pandas as pd
+
+    root = Path(folder).expanduser()
+    if not root.is_dir():
+        raise InputError(f"{root} is not a folder. Give the --out of a run or a sweep.")
+    paths, found = list(run_folders(root)), []
+    for path in paths:
+        try:
+            record, rows = RunFolder(path).read_record(), RunFolder(path).read_metrics()
+        except InputError as error:
+            if len(paths) == 1:
+                raise
+            log.warning("%s That run is left out.", error)
+            continue
+        if len(rows) < record.get("evaluations", 0):
+            log.warning("%s has lost rows of its metrics.csv. --resume restores them from a checkpoint.", path)
+        name = path.relative_to(root).as_posix() if path != root else root.name
+        found.append((_position(path, record), _description(name, record), rows or [{}]))
+    if not found:
+        raise InputError(f"There is no run below {root}: no readable run.json was found.")
+    _, described, evaluations = zip(*sorted(found, key=lambda run: run[0]), strict=True)
+    metrics, runs = as_frame([row for rows in evaluations for row in rows]), pd.DataFrame(described)
+    runs = runs.rename(columns={name: f"{name}_setting" for name in runs if name in metrics})
+    runs = runs.take(runs.index.repeat(list(map(len, evaluations)))).reset_index(drop=True)
+    table = pd.concat([runs.iloc[:, :4], metrics, runs.iloc[:, 4:]], axis=1)
+    table.attrs["settings"] = list(runs.columns[4:])
+    return table
+
+
+def as_frame(rows: list[Row]) -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame(rows, columns=list(dict.fromkeys([*AXES, *(name for row in rows for name in row)])))
+
+
+def run_folders(root: Path) -> Iterator[Path]:
+    """Hidden folders are passed over."""
+    for folder, subfolders, files in os.walk(root):
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        if "run.json" in files:
+            subfolders[:] = [name for name in subfolders if name != "checkpoint"]
+            yield Path(folder)
+
+
+def _position(path: Path, record: dict[str, Any]) -> tuple[tuple[str, ...], int]:
+    """By folder, but the runs of a sweep, at OUT/OPTIMIZER/KEY, in the order of its methods."""
+    place = record.get("place")
+    return (path.parts[:-2], place) if isinstance(place, int) else (path.parts, 0)
+
+
+def _description(name: str, record: dict[str, Any]) -> dict[str, Any]:
+    settings = record["settings"]
+    head = {
+        "run": name,
+        "method": settings.get("method") or settings.get("optimizer"),
+        "status": record["status"],
+        "code_version": record.get("code_version"),
+    }
+    used = record.get("used", settings)
+    names = [name for name in dict.fromkeys([*used, *record.get("given", ()), *_ALWAYS]) if name != "method"]
+    cells = {name: _cell(settings.get(name)) if name in used else None for name in names}
+    return head | {f"{name}_setting" if name in head else name: cell for name, cell in cells.items()}
+
+
+def _cell(value: Any) -> Any:
+    return ",".join(map(str, value)) if isinstance(value, list) else value

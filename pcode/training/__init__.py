@@ -1,1 +1,0 @@
-"""One run: plan it from settings, assemble it, step, evaluate and checkpoint."""

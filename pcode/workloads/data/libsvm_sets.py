@@ -1,0 +1,92 @@
+"""Two-class sets from the LIBSVM collection (Chang and Lin), which publishes no checksums."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from pcode.durable import lock_for, replacing
+from pcode.errors import InputError, log
+from pcode.problems.samples import Data, TensorSamples
+from pcode.workloads.data.arrays import assemble
+from pcode.workloads.data.base import datasets
+from pcode.workloads.data.download import Remote, fetch, folder_of
+from pcode.workloads.data.files.libsvm import read_blocks, read_libsvm
+
+URL = "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets/binary"
+EPSILON_FEATURES = 2000
+
+
+@datasets.register("a9a")
+def a9a(data_dir: str, data_mirror: str | None = None) -> Data:
+    """Census records with 123 binary features."""
+    return _load(_fetch("a9a", ["a9a", "a9a.t"], data_dir, data_mirror), n_features=123)
+
+
+@datasets.register("w8a")
+def w8a(data_dir: str, data_mirror: str | None = None) -> Data:
+    """Web pages with 300 binary features."""
+    return _load(_fetch("w8a", ["w8a", "w8a.t"], data_dir, data_mirror), n_features=300)
+
+
+@datasets.register("rcv1")
+def rcv1(data_dir: str, data_mirror: str | None = None) -> Data:
+    """News stories with 47,236 sparse features. As in ChocoSGD, training uses the larger file, named `test`."""
+    names = ["rcv1_test.binary.bz2", "rcv1_train.binary.bz2"]
+    return _load(_fetch("rcv1", names, data_dir, data_mirror), n_features=47236)
+
+
+@datasets.register("epsilon")
+def epsilon(data_dir: str, data_mirror: str | None = None) -> Data:
+    """400,000 training rows of 2,000 dense features, parsed once and then memory-mapped in float32."""
+    train, test = _fetch("epsilon", ["epsilon_normalized.bz2", "epsilon_normalized.t.bz2"], data_dir, data_mirror)
+    return Data(_mapped(train), _mapped(test), input_shape=(EPSILON_FEATURES,), n_classes=2)
+
+
+def _fetch(name: str, files: list[str], data_dir: str, mirror: str | None) -> list[Path]:
+    """The files, packed or as users have unpacked them."""
+    unpacked = [file.removesuffix(".bz2") for file in files]
+    folder = folder_of(data_dir, name, files[1], unpacked[1])  # not the training file: a9a is its folder's name too
+    wanted = [plain if (folder / plain).is_file() else file for file, plain in zip(files, unpacked, strict=True)]
+    return fetch([Remote(f"{URL}/{file}", md5=None) for file in wanted], folder, mirror)
+
+
+def _load(paths: list[Path], n_features: int) -> Data:
+    train, test = read_libsvm(paths, n_features)
+    return assemble(train, test, task="classification")
+
+
+def _mapped(source: Path) -> TensorSamples:
+    inputs, labels = (source.with_name(f"{source.name}.{part}") for part in ("inputs", "labels"))
+
+    def is_converted() -> bool:
+        return all(path.exists() and path.stat().st_mtime >= source.stat().st_mtime for path in (inputs, labels))
+
+    if not is_converted():
+        try:
+            with lock_for(inputs):
+                if not is_converted():
+                    _convert(source, inputs, labels)
+        except OSError as error:
+            raise InputError(f"Cannot write {inputs}: {error.strerror}. Use a --data_dir with room.") from None
+    targets = torch.from_numpy(np.fromfile(labels, np.uint8)).long()
+    if len(targets) == 0 or inputs.stat().st_size != 4 * EPSILON_FEATURES * len(targets):
+        raise InputError(f"{inputs} is damaged. Delete it, and it will be made again from {source.name}.")
+    rows = np.memmap(inputs, "<f4", mode="c", shape=(len(targets), EPSILON_FEATURES))
+    return TensorSamples(torch.from_numpy(rows), targets)
+
+
+def _convert(source: Path, inputs: Path, labels: Path) -> None:
+    log.info("Converting %s. This is slow, and happens once.", source)
+    with (
+        replacing(inputs, is_locked=True) as input_draft,
+        replacing(labels, is_locked=True) as label_draft,
+        input_draft.open("wb") as input_file,
+        label_draft.open("wb") as label_file,
+    ):
+        for rows, signs in read_blocks(source):
+            if rows.shape[1] > EPSILON_FEATURES + 1 or (np.abs(signs) != 1).any():
+                raise InputError(f"{source} must have labels ±1 and {EPSILON_FEATURES} features. Replace or delete it.")
+            rows.resize(len(signs), EPSILON_FEATURES + 1)
+            input_file.write(rows.toarray()[:, 1:].astype("<f4").tobytes())
+            label_file.write((signs > 0).tobytes())

@@ -1,0 +1,1 @@
+"""Two recommenders, the ratings that they learn from, and the rankings that they are judged by."""
