@@ -12,6 +12,8 @@ _HOMES = {
     "errors": ("InputError", "RunError"),
     "problems.problem": ("Problem",),
     "optim": ("Algorithm", "Direction", "Progress", "algorithms", "directions"),
+    "optim.settings": ("ConsensusStep", "LocalSteps", "MaskedLinks", "RandomLinks", "setting"),
+    "rows": ("descend",),
     "optim.search": ("Range",),
     "network": ("Network",),
     "problems.oracle": ("Oracle",),

@@ -3,7 +3,8 @@
 import difflib
 import logging
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 log = logging.getLogger("pcode")
 
@@ -19,6 +20,16 @@ class _Console(logging.Handler):
 console = _Console(logging.WARNING)
 log.addHandler(console)
 log.setLevel(logging.INFO)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """For work on a stand-in, whose notices would mislead."""
+    before, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = before
 
 
 class InputError(ValueError):

@@ -82,8 +82,7 @@ class Registry(Generic[Part]):
 
     def settings_of(self, name: str) -> dict[str, inspect.Parameter]:
         """The arguments of a part that users set."""
-        factory, from_name = self._find(name)
-        arguments = arguments_of(factory).items()
+        arguments, from_name = self.arguments(name).items(), self._find(name)[1]
         return {key: argument for key, argument in arguments if key not in self.supplied and key not in from_name}
 
     def build(self, name: str, offered: Mapping[str, Any]) -> Part:

@@ -4,19 +4,10 @@ import math
 from collections.abc import Iterable
 from itertools import accumulate, pairwise
 
-import numpy as np
 import torch
 
 Rows = torch.Tensor
 Rate = float | torch.Tensor  # a column when nodes step at different rates
-
-# Tests empty this set to run the code meant for GPUs on the CPU.
-NUMPY_DEVICES = {"cpu"}
-
-
-def suits_numpy(tensor: torch.Tensor) -> bool:
-    """Whether NumPy's kernels, which are the faster ones on a CPU, can work on this memory."""
-    return tensor.is_cpu and "cpu" in NUMPY_DEVICES
 
 
 def is_wide(rows: torch.Tensor) -> bool:
@@ -24,16 +15,33 @@ def is_wide(rows: torch.Tensor) -> bool:
     return rows.shape[1] >= 4096
 
 
-def fresh_like(x: Rows) -> Rows:
-    """`empty_like`, for every step. A large block is faulted in anew each time, and only NumPy asks for huge pages."""
-    if x.nbytes < 2**25 or not suits_numpy(x):
-        return torch.empty_like(x)
-    return torch.from_numpy(np.empty(x.nbytes, np.uint8)).view(x.dtype).view(x.shape)
-
-
 def add_scaled(x: Rows, scale: Rate, y: Rows) -> Rows:
     """x ← x + scale·y, without the temporary."""
     return x.addcmul_(y, scale) if isinstance(scale, torch.Tensor) else x.add_(y, alpha=scale)
+
+
+def descend(x: Rows, lr: Rate, direction: Rows, *terms: tuple[float, Rows]) -> Rows:
+    """X ← X − a·(D + Σ c·Z), over the further terms (c, Z). It works in place, and without a temporary.
+
+    >>> descend(torch.zeros(1, 2), 0.5, torch.ones(1, 2), (4, torch.tensor([[1.0, 0.0]])))
+    tensor([[-2.5000, -0.5000]])
+    """
+    add_scaled(x, -lr, direction)
+    for weight, z in terms:
+        add_scaled(x, -lr * weight, z)
+    return x
+
+
+def inverse(lr: Rate) -> Rate:
+    """1/a; but 0 where a is 0, which skips an update that divides by it."""
+    if isinstance(lr, torch.Tensor):
+        return torch.where(lr == 0, 0, 1 / lr)
+    return 1 / lr if lr else 0.0
+
+
+def relative(lr: Rate, unscheduled: float) -> Rate:
+    """a divided by --lr, through which other steps follow the schedule. With --lr 0 they keep their size."""
+    return lr / unscheduled if unscheduled else 1.0
 
 
 def squared_norms(x: Rows) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""Programs written against a release keep working. `python tests/test_public_surface.py` pins what has been added."""
+"""Programs written against a release keep working. `make pin` records what has been added."""
 
 import inspect
 import json
@@ -6,12 +6,14 @@ from dataclasses import fields
 from pathlib import Path
 
 import pcode
-from pcode.build.parts import REGISTRIES
+from pcode.build.method import declared_flags
+from pcode.build.plan import REGISTRIES
 from pcode.cli import COMMANDS
 from pcode.distributed.store.client import Client
 from pcode.gp.fitting import Fit
 from pcode.network import Heard, Links, Masks, PublicCopy
 from pcode.network.links import Spread
+from pcode.optim.settings import Setting
 from pcode.parameters import FLAGS, Settings
 from pcode.registry import is_built_in
 
@@ -39,7 +41,8 @@ FOR_PCODE_ITSELF = (
     "has_compressed",
     "restore",
     "from_data",
-    "has_roles",
+    "runner",
+    "has_own_code",
     "scale",
     "can_decode",
 )
@@ -57,7 +60,7 @@ def described(name, value):
     found = {name: arguments(value.__init__) if has_own else []}
     for owner in filter(is_built_in, reversed(value.__mro__)):
         for member, part in vars(owner).items():
-            if not member.startswith("_") and member not in FOR_PCODE_ITSELF:
+            if not member.startswith("_") and member not in FOR_PCODE_ITSELF and not isinstance(part, Setting):
                 found[f"{name}.{member}"] = arguments(part) if inspect.isfunction(part) else []
     return found
 
@@ -75,7 +78,9 @@ def surface():
         found[f"--{name}"] = [f"default {json.dumps(Settings.plain_default(name))}"]
         found |= {f"--{name} {word}": [] for word in (*flag.choices, *(f"as {alias}" for alias in flag.aliases))}
     for registry in REGISTRIES:
-        found |= {f"--{registry.flag} {name}": [] for name in registry if is_built_in(registry[name])}
+        parts = [(registry, name) for name in registry if is_built_in(registry[name])]
+        found |= {f"--{registry.flag} {name}": [] for _, name in parts}
+        found |= {f"--{name}": [f"default {each.default!r}"] for name, each in declared_flags(parts).items()}
     return found
 
 
@@ -88,7 +93,7 @@ def test_nothing_that_was_released_is_gone_or_changed():
 
 
 def test_everything_public_is_pinned():
-    assert set(surface()) <= set(json.loads(PINNED.read_text())), "Run: python tests/test_public_surface.py"
+    assert set(surface()) <= set(json.loads(PINNED.read_text())), "Run: make pin"
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """What users stored with a release opens in every later one.
 
-`samples/runs_v1.zip` holds a run of every algorithm, stopped at step 7. Never write it again: when a format changes,
-`python tests/test_stored_formats.py FILE.zip` makes a further sample.
+`samples/runs_vN.zip` holds a run of every algorithm, stopped at step 7, with checkpoints of format N. Never write one
+again: when a format changes, `python tests/test_stored_formats.py FILE.zip` makes a further sample.
 """
 
 import json
@@ -12,6 +12,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+import torch
 
 import pcode
 from pcode.registry import is_built_in
@@ -32,10 +33,10 @@ def names_in(archive):
         return sorted({name.partition("/")[0] for name in opened.namelist()})
 
 
-@pytest.fixture(scope="module")
-def stored(tmp_path_factory):
+@pytest.fixture(scope="module", params=["runs_v1.zip", "runs_v2.zip"])
+def stored(tmp_path_factory, request):
     folder = tmp_path_factory.mktemp("stored")
-    with zipfile.ZipFile(SAMPLES / "runs_v1.zip") as archive:
+    with zipfile.ZipFile(SAMPLES / request.param) as archive:
         archive.extractall(folder)
     return folder
 
@@ -72,6 +73,19 @@ def test_checkpoints_go_on_as_an_unbroken_run_does(name, stored, tmp_path):
     unbroken = pcode.run(**flags_of(stored / name) | {"num_iterations": 12})
     assert (resumed.parameters - unbroken.parameters).abs().max() < 1e-9  # the sample is from another CPU
     assert resumed.metrics.bits_transmitted.iloc[-1] == unbroken.metrics.bits_transmitted.iloc[-1]
+
+
+def test_a_plugin_of_the_first_release_runs_and_resumes(tmp_path):
+    with zipfile.ZipFile(SAMPLES / "plugin_run_v1.zip") as archive:
+        archive.extractall(tmp_path)
+    expected = torch.tensor(json.loads((tmp_path / "at step 12.json").read_text()), dtype=torch.float64)
+    (tmp_path / "renamed.py").write_text((SAMPLES / "plugin_v1.py").read_text().replace("self.mean", "self.running"))
+    with pytest.raises(pcode.InputError, match=r"lacks state that ReleasedChoco has: average\.running"):
+        pcode.run(resume=tmp_path / "run", plugin=tmp_path / "renamed.py", num_iterations=12)
+    longer = {"plugin": SAMPLES / "plugin_v1.py", "num_iterations": 12}
+    for flags in (flags_of(tmp_path / "run"), {"resume": tmp_path / "run"}):
+        assert (pcode.run(**flags | longer).parameters - expected).abs().max() < 1e-9
+    pcode.algorithms.unregister("released_choco")
 
 
 def write_sample(path):

@@ -1,50 +1,45 @@
 """From a plan to the live objects of a run, for one rank."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 
-from pcode.build.gradients import build_oracle
 from pcode.build.memory import require_room
+from pcode.build.method import build_algorithm, build_network
 from pcode.build.plan import Plan
 from pcode.build.timeline import Rates, Timeline
-from pcode.build.workload import build_problem, split
-from pcode.compression.build import build_codec
-from pcode.errors import InputError, log, require
+from pcode.build.workload import build_direction, build_oracle, build_problem, split
+from pcode.errors import InputError, require
 from pcode.network import Network
-from pcode.network.clock import Conditions
 from pcode.network.post import Post
-from pcode.optim import Algorithm, Progress, algorithms, directions
+from pcode.optim import Algorithm, Progress
+from pcode.optim.state import HasState
 from pcode.problems.engines import Engine, Hardware, choose_engine
 from pcode.problems.oracle import Oracle
 from pcode.problems.regulariser import Regulariser
 from pcode.problems.saved_models import load_models
 from pcode.registry import is_built_in
-from pcode.rows import Layout, Rate, Rows
-from pcode.runs.folder import Row
+from pcode.rows import Rate, Rows
 from pcode.transport.base import AgreedError, Transport
-
-MOST_REHEARSED = 10_000  # nodes; beyond, the rehearsal would double a long set-up
 
 
 @dataclass
-class Run:
-    """A run as one rank holds it."""
+class Run(ABC):
+    """A run as one rank holds it. Its runner chooses the subclass, which says what a step is."""
 
     plan: Plan
     post: Post
     engine: Engine
     oracle: Oracle
     network: Network
-    algorithm: Algorithm
     progress: Progress
     timeline: Timeline
     x: Rows
     batch_size: int
-    rows: list[Row] = field(default_factory=list)  # the evaluations so far
+    rows: list[dict[str, float]] = field(default_factory=list)  # the evaluations so far
     wall_time: float = 0.0  # in steps alone
     scoring_time: float = 0.0
     loss_limit: float | None = None  # beyond which the run has diverged
@@ -69,16 +64,72 @@ class Run:
         if isinstance(rate, np.ndarray):
             rate = torch.from_numpy(rate[self.network.nodes, None]).to(self.x)
         with self.post.watch("update"):
-            returned = self.algorithm.step(self.x, self.oracle, rate)
-        if returned is not None and returned is not self.x:
-            raise InputError("An algorithm's step must change x in place, as x -= ... or x.copy_(...) do.")
+            self._iterate(rate)
 
     def total_bits(self) -> int:
         resent = self.network.clock.resent_bits if self.network.clock else 0
         return sum(self.post.transport.share(int(self.network.meter.bits.sum()))) + resent
 
+    @property
+    @abstractmethod
+    def stateful(self) -> HasState:
+        """What a checkpoint holds besides the rows, the buffers and the counts."""
 
-def assemble(plan: Plan, transport: Transport, hardware: Hardware) -> Run:
+    @property
+    def tracker(self) -> Rows | None:
+        return None
+
+    @property
+    def checkpoint_period(self) -> int | None:
+        """In steps, unless --checkpoint_every says otherwise. None goes by the time."""
+        return None
+
+    @abstractmethod
+    def columns(self) -> dict[str, float]:
+        """The method's own, at an evaluation. Afterwards `x` is up to date."""
+
+    @abstractmethod
+    def _iterate(self, rate: Rate) -> None: ...
+
+
+@dataclass
+class AlgorithmRun(Run):
+    """Each step is that of an `Algorithm`."""
+
+    algorithm: Algorithm = field(init=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        plan, problem = self.plan, self.engine.problem
+        try:
+            decay = Regulariser.of(problem, plan.settings.weight_decay)
+            direction = build_direction(plan, self.x, decay) if plan.has_direction else None
+            self.algorithm = build_algorithm(plan, self.x, self.network, self.progress, problem.layout, direction)
+        except InputError as error:  # `start` may communicate, but what ours refuse they refuse on every rank
+            raise (AgreedError(str(error)) if is_built_in(plan.form) else error) from None
+
+    @property
+    def stateful(self) -> Algorithm:
+        return self.algorithm
+
+    @property
+    def tracker(self) -> Rows | None:
+        return self.algorithm.tracker
+
+    def columns(self) -> dict[str, float]:
+        counts_epochs = self.progress.counts_epochs  # logging a schedule does not make the run depend on it
+        columns = {f"current_{name}": value for name, value in self.algorithm.scheduled().items()}
+        columns |= self.algorithm.measured()
+        self.progress.counts_epochs = counts_epochs
+        return columns
+
+    def _iterate(self, rate: Rate) -> None:
+        returned = self.algorithm.step(self.x, self.oracle, rate)
+        if returned is not None and returned is not self.x:
+            raise InputError("An algorithm's step must change x in place, as x -= ... or x.copy_(...) do.")
+
+
+def assemble(plan: Plan, transport: Transport, hardware: Hardware, kind: Callable[..., Run] = AlgorithmRun) -> Run:
     settings, post = plan.settings, Post(transport, plan.topology.n, hardware.watch)
     with transport.together():
         problem = build_problem(plan)
@@ -87,36 +138,13 @@ def assemble(plan: Plan, transport: Transport, hardware: Hardware) -> Run:
         engine = choose_engine(problem, shards, hardware)
         oracle = build_oracle(plan, engine)
         x = _starting_rows(plan, engine)
-        network = _network(plan, post, problem.layout, hardware)
+        network = build_network(plan, post, problem.layout, hardware.like, hardware.workers)
     per_pass = int(oracle.batches.steps_per_pass.sum()) // plan.topology.n
     timeline = Timeline.of(settings, max(1, per_pass // plan.topology.n) if shards.overlap else per_pass)
-    progress = Progress(timeline.steps_per_epoch)
-    decay = Regulariser(problem, settings.weight_decay, 0)
-    try:
-        supplied = {"x": x, "network": network, "progress": progress, "engine": engine, "timeline": timeline}
-        algorithm = _algorithm(plan, lambda rows: decay.add_gradient(rows, x), layout=problem.layout, **supplied)
-    except InputError as error:  # a constructor may communicate, but what ours refuse they refuse on every rank
-        raise (AgreedError(str(error)) if is_built_in(algorithms[settings.optimizer]) else error) from None
     if network.clock:
         oracle.on_work = network.clock.compute
     size = int(shards.sizes[0]) if settings.true_gradient else settings.node_batch_size
-    return Run(plan, post, engine, oracle, network, algorithm, progress, timeline, x, size)
-
-
-def rehearse(plan: Plan) -> None:
-    """Build the compressor and the algorithm on rows of a few entries, so that their own checks need no data."""
-    layout, hardware, silenced = Layout([(2, 2)]), Hardware(np.arange(plan.topology.n), torch.empty(0)), log.disabled
-    if plan.topology.n > MOST_REHEARSED or not all(
-        is_built_in(registry[name]) for registry, name in plan.parts if registry.flag in ("optimizer", "comm_op")
-    ):
-        return
-    log.disabled = True
-    try:
-        network = _network(plan, Post(Transport(), plan.topology.n, hardware.watch), layout, hardware)
-        supplied = {"x": torch.zeros(plan.topology.n, 4), "network": network, "progress": Progress(1), "layout": layout}
-        _algorithm(plan, lambda rows: None, engine=None, timeline=None, **supplied)
-    finally:
-        log.disabled = silenced
+    return kind(plan, post, engine, oracle, network, Progress(timeline.steps_per_epoch), timeline, x, size)
 
 
 def _starting_rows(plan: Plan, engine: Engine) -> Rows:
@@ -134,30 +162,3 @@ def _starting_rows(plan: Plan, engine: Engine) -> Rows:
     require(rows.shape == wanted, f"initial must be nodes × parameters, {wanted}, but it is {tuple(rows.shape)}.")
     require(rows.isfinite().all(), "initial holds NaN or infinite values.")
     return x.copy_(rows[engine.hardware.nodes])
-
-
-def _network(plan: Plan, post: Post, layout: Layout, hardware: Hardware) -> Network:
-    settings = plan.settings
-    comm_op = settings.comm_op if "comm_op" in plan.used else None
-    offered = settings.offered()
-    codec = build_codec(comm_op, offered, layout, hardware.like)
-    codec.workers = hardware.workers
-    conditions = Conditions(**{each.name: getattr(settings, each.name) for each in fields(Conditions)})
-    return Network(
-        plan.topology,
-        post,
-        codec,
-        plan.key,
-        layout=layout,
-        conditions=conditions,
-        noise=settings.compression_noise if "compression_noise" in plan.used else 0.0,
-        sends_mask_indices=not offered.get("compact_indices"),
-    )
-
-
-def _algorithm(plan: Plan, decay: Callable[[Rows], None], **supplied: Any) -> Algorithm:
-    if "direction" in algorithms.arguments(plan.settings.optimizer):
-        supplied["direction"] = plan.build(directions, plan.settings.local_optimizer, x=supplied["x"], decay=decay)
-    algorithm = algorithms.build(plan.settings.optimizer, plan.settings.offered() | supplied | {"plan": plan})
-    require(isinstance(algorithm, Algorithm), f"--optimizer {plan.settings.optimizer} must be a pcode.Algorithm.")
-    return algorithm

@@ -2,44 +2,63 @@
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from pcode.build.devices import uses_gpu
+from pcode.build.method import build_algorithm, build_network
 from pcode.build.plan import Plan
-from pcode.build.workload import build_problem
-from pcode.errors import InputError
+from pcode.build.workload import build_direction, build_problem
+from pcode.errors import InputError, silenced
+from pcode.network.post import Post
+from pcode.optim import Progress
+from pcode.optim.state import take_state
 from pcode.problems.engines import Hardware
 from pcode.problems.engines.replica import generators_restored
 from pcode.problems.problem import Problem
+from pcode.problems.regulariser import Regulariser
+from pcode.rows import Layout
+from pcode.stopwatch import Stopwatch
+from pcode.topology.build import build_topology
+from pcode.transport.base import Transport
 from pcode.transport.environment import current_world
 
-_OF_DIRECTION = {"adam": 2, "adamw": 2, "adagrad": 1}
+MOST_COPIES = 1000  # of X, for each node and link. Where so many would fit, the state is not worth measuring.
+_NODES, _LAYOUT = 5, Layout([(16, 16)])  # of the stand-in on which it is measured
 
 
 def require_room(plan: Plan, problem: Problem, hardware: Hardware) -> None:
-    needed = bytes_needed(plan, problem.layout.width, len(hardware.nodes), hardware.like.itemsize)
     if hardware.like.is_cuda:
         room, where = torch.cuda.mem_get_info(hardware.like.device)[1], "its GPU"
     else:
         room, where = host_memory() // current_world().local_size, "its share of this machine"
-    _require_within(needed, room, f"in one process, and {where}", len(hardware.nodes), problem.layout.width)
+    degree = float(plan.topology.degrees.mean())
+    _require_within(room, f"in one process, and {where}", plan, len(hardware.nodes), problem.layout.width, degree)
 
 
 def require_room_for_draft(draft: Plan) -> None:
     """Before the graph is built, for a new run that is certain to lie whole in this machine's memory."""
-    settings, n = draft.settings, draft.topology.n
+    settings = draft.settings
     if settings.dry_run or settings.resume or settings.hostfile or uses_gpu(settings) or current_world().size > 1:
         return
     with generators_restored():
         width = build_problem(draft).layout.width
-    needed = bytes_needed(draft, width, n, getattr(torch, settings.dtype).itemsize, with_links=False)
     spread = "in all" if (settings.processes or 1) > 1 else "in one process"
-    _require_within(needed, host_memory(), f"{spread}, and this machine", n, width)
+    _require_within(host_memory(), f"{spread}, and this machine", draft, draft.topology.n, width, degree=0)
 
 
-def _require_within(needed: int, room: int, where: str, nodes: int, width: int) -> None:
+def copies_kept(plan: Plan, degree: float, measures: bool = True) -> float:
+    """A lower bound on the state of the algorithm and its direction, in multiples of X, on a graph of this degree."""
+    of_nodes, of_links = _measured_copies(plan) if measures else (0, 0)
+    return max(of_nodes, plan.trait("rows_kept")) + max(of_links, plan.trait("link_rows_kept")) * degree
+
+
+def _require_within(room: int, where: str, plan: Plan, nodes: int, width: int, degree: float) -> None:
+    size = nodes * width * getattr(torch, plan.settings.dtype).itemsize
+    may_not_fit = size * MOST_COPIES * (1 + degree) > room
+    needed = size * (2 + copies_kept(plan, degree, measures=may_not_fit))  # X and its gradient too
     if needed > room:
         raise InputError(
             f"{nodes:,} nodes of {width:,} parameters need at least "
@@ -48,15 +67,26 @@ def _require_within(needed: int, room: int, where: str, nodes: int, width: int) 
         )
 
 
-def bytes_needed(plan: Plan, width: int, nodes: int, itemsize: int, with_links: bool = True) -> int:
-    """A lower bound: X, its gradient, and the state of the algorithm and of its direction."""
-    settings = plan.settings
-    copies = 2 + plan.trait("rows_kept")
-    if "local_optimizer" in plan.used:
-        copies += _OF_DIRECTION.get(settings.local_optimizer, int(settings.momentum_factor > 0))
-    if with_links:
-        copies += plan.trait("link_rows_kept") * float(plan.topology.degrees.mean())
-    return int(copies * nodes * width * itemsize)
+def _measured_copies(plan: Plan) -> tuple[float, float]:
+    """Rows for each node and for each end of a link, once the algorithm has started on a small ring."""
+    settings = plan.settings.model_copy(update={"compute_time": (0.0,), "stragglers": 0})
+    small = replace(plan, settings=settings, topology=build_topology("ring", _NODES, {}))
+    x = torch.zeros(_NODES, _LAYOUT.width, dtype=getattr(torch, settings.dtype))
+    tensors: dict[str, torch.Tensor] = {}
+    # A user's algorithm may work only with its real model. Its faults are for the run to report.
+    with silenced(), generators_restored(), suppress(Exception):
+        direction = build_direction(small, x, Regulariser(_LAYOUT, [True], 0, 0)) if plan.has_direction else None
+        tensors = take_state(direction)[1]
+        if plan.trait("runner") == "gossip":
+            network = build_network(small, Post(Transport(), _NODES, Stopwatch()), _LAYOUT, x)
+            tensors = take_state(build_algorithm(small, x, network, Progress(1), _LAYOUT, direction))[1]
+    storages = {each.untyped_storage().data_ptr(): each for each in tensors.values()}
+    storages.pop(x.untyped_storage().data_ptr(), None)
+    rows = [
+        (each.shape[:1] == (2 * _NODES,), each.untyped_storage().nbytes() // x[0].nbytes) for each in storages.values()
+    ]
+    of_nodes, of_links = (sum(count for by_link, count in rows if by_link == kind) for kind in (False, True))
+    return of_nodes / _NODES, of_links / (2 * _NODES)
 
 
 def host_memory() -> int:

@@ -1,68 +1,74 @@
 """Everything about a run that can be settled, and checked, without its data."""
 
-import functools
 import importlib.util
-import json
-from collections.abc import Callable, Mapping
+import inspect
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pcode.build.parts import REGISTRIES, chosen_parts, used_flags, users_arguments, uses_graph
+from pcode.build.method import (
+    MethodPlan,
+    Part,
+    announce_other_forms,
+    check_method,
+    declared_flags,
+    method_parts,
+    require_fit,
+    topology_of,
+    used_flags,
+    with_defaults_of,
+)
 from pcode.build.plugins import Plugin, load_plugins
-from pcode.build.timeline import Rates, Timeline
+from pcode.build.schedules import schedules
+from pcode.build.timeline import Rates, Timeline, schedule_name
 from pcode.compression import compressors
 from pcode.errors import InputError, log, require
-from pcode.network.failures import Failing
 from pcode.optim import algorithms, directions
-from pcode.optim.base import require_fit, trait
+from pcode.optim.direction import Momentum
 from pcode.parameters import FLAGS, Settings
 from pcode.parameters.groups.recommender import DEFAULTS_OF_ARCH
 from pcode.parameters.reading import as_list, validate, with_config
 from pcode.parameters.yaml_file import place_of
 from pcode.problems.partitions import partitions
 from pcode.problems.problem import Problem
-from pcode.randomness import Key
-from pcode.registry import Registry, is_built_in
-from pcode.runners import server  # noqa: F401 (it registers the parameter server)
-from pcode.runs.resume import with_stored_settings
-from pcode.topology.base import Complete, Topology
-from pcode.topology.build import build_topology, completed, fixes_node_count, graphs
-from pcode.workloads.data import datasets
+from pcode.registry import Registry
+from pcode.topology.base import Complete
+from pcode.topology.build import fixes_node_count, graphs
+from pcode.workloads import datasets, models
 
+REGISTRIES: tuple[Registry[Any], ...] = (
+    algorithms,
+    directions,
+    compressors,
+    graphs,
+    datasets,
+    partitions,
+    models,
+    schedules,
+)
 RUNS_PROGRAMS = ("mpirun_path", "mpi_path", "python_path", "mpi_env")
 MANY_NODES = 2000  # up to here, any named graph is built in little memory
-_OF_THE_RUN = ("n_nodes", "manual_seed")
+_MAY_BE_OBJECTS = ("problem", "initial", "graph_topology")
 
 
 @dataclass(frozen=True)
-class Plan:
-    settings: Settings
-    topology: Topology
-    parts: list[tuple[Registry, str]]
-    used: frozenset[str]  # the flags that act on this run
-    given: frozenset[str]  # those that were set, not defaulted
+class Plan(MethodPlan):
     plugins: list[Plugin] = field(default_factory=list)
     objects: dict[str, Any] = field(default_factory=dict)  # problem, graph_topology or initial, if given in memory
     from_files: dict[str, str] = field(default_factory=dict)  # where a config set a flag that names a program
 
     @property
-    def key(self) -> Key:
-        return Key.from_seed(self.settings.manual_seed)
-
-    @property
     def unused(self) -> list[str]:
         return [name for name in self.settings.plain(self.given) if name not in self.used]
 
-    def trait(self, name: str) -> Any:
-        """What the algorithm declares of itself."""
-        return trait(self.settings.optimizer, name)
+    @property
+    def idle(self) -> set[str]:
+        """The flags that may be among those used, but of which no value would change this run."""
+        return self.of_other_forms | (set() if self.settings.clip_grad_val else {"clip_grad"})
 
     def using(self, flags: set[str]) -> "Plan":
         return replace(self, used=self.used | flags)
-
-    def build(self, registry: Registry, name: str, **supplied: Any) -> Any:
-        return registry.build(name, self.settings.offered() | supplied)
 
 
 def make_plan(values: Mapping[str, Any], vet: Callable[[Plan], None] | None = None) -> Plan:
@@ -71,37 +77,56 @@ def make_plan(values: Mapping[str, Any], vet: Callable[[Plan], None] | None = No
     Before a large graph is built, `vet` sees a draft with the complete graph, which costs nothing, in its place.
     """
     values = with_config(values)
-    objects = {name: values.pop(name) for name in ("problem", "initial") if name in values}
-    if not isinstance(values.get("graph_topology", ""), str | Path):
-        objects["graph_topology"] = values.pop("graph_topology")
-    objects = {name: value for name, value in objects.items() if value is not None}
+    objects = objects_among(values)
+    for name in _MAY_BE_OBJECTS:
+        if name in objects or values.get(name) is None:
+            values.pop(name, None)
     if not isinstance(objects.get("problem"), Problem | None):
         raise InputError("problem must be a pcode.Problem. To name a data set and a model, use data and arch.")
     plugins = load_plugins(validate({"plugin": as_list(values.get("plugin"))}, {}).plugin)
-    values = with_stored_settings(values, objects)
-    settings = _in_registered_case(validate(values, users_arguments()))
+    settings = _in_registered_case(validate(values, all_declared_flags(values)))
     given = frozenset(settings.given)
     of_arch = {} if "problem" in objects else DEFAULTS_OF_ARCH.get(settings.arch, {})
     settings = settings.model_copy(update={name: value for name, value in of_arch.items() if name not in given})
-    parts = list(chosen_parts(settings, objects, _comes_divided(settings, objects.get("problem"))))
+    graph = objects.get("graph_topology", settings.graph_topology)
+    parts = [*method_parts(settings, graph), *_other_parts(settings, objects.get("problem"))]
     _require_names(settings)
-    settings = _with_defaults_of(parts, settings, given)
+    settings = with_defaults_of(parts, settings, given)
     if vet and settings.n_nodes > MANY_NODES:
         draft = settings.model_copy(update=_implied(settings, objects, given))
-        used = frozenset(used_flags(draft, parts, objects))
-        vet(Plan(draft, Complete(draft.n_nodes), parts, used, given, plugins, objects))
-    topology = _topology(settings, objects, given)
+        vet(Plan(draft, Complete(draft.n_nodes), parts, _used(draft, parts, objects), given, plugins, objects))
+    topology = topology_of(settings, graph, _node_count(settings, graph, objects, given))
     settings = settings.model_copy(update={"n_nodes": topology.n, **_implied(settings, objects, given)})
-    used = frozenset(used_flags(settings, parts, objects))
     from_files = {name: place for name in RUNS_PROGRAMS if (place := place_of(values, name))}
-    plan = Plan(settings, topology, parts, used, given, plugins, objects, from_files)
+    plan = Plan(settings, topology, parts, _used(settings, parts, objects), given, plugins, objects, from_files)
     _require_consistent(plan)
     return plan
+
+
+def check_parts(plan: Plan) -> None:
+    """Apart from `make_plan`, since a plan that is only looked at, as by the tuner, may lack some flags."""
+    direction = directions[plan.settings.local_optimizer]
+    check_method(plan, has_momentum=inspect.isclass(direction) and issubclass(direction, Momentum))
+
+
+def objects_among(values: Mapping[str, Any]) -> dict[str, Any]:
+    objects = {name: values.get(name) for name in _MAY_BE_OBJECTS}
+    if isinstance(objects["graph_topology"], str | Path):
+        del objects["graph_topology"]
+    return {name: value for name, value in objects.items() if value is not None}
+
+
+def all_declared_flags(values: Mapping[str, Any] | None = None) -> dict[str, inspect.Parameter]:
+    """Those of every part. Where two declare one name, the part that `values` choose says how it is read."""
+    named = [(registry, (values or {}).get(registry.flag)) for registry in REGISTRIES]
+    chosen = [(registry, name) for registry, name in named if isinstance(name, str) and name in set(registry)]
+    return declared_flags([*((registry, name) for registry in REGISTRIES for name in registry), *chosen])
 
 
 def announce_unused(plan: Plan) -> None:
     if plan.unused:
         log.warning("This run does not use: %s.", ", ".join(f"--{name}" for name in plan.unused))
+    announce_other_forms(plan)
 
 
 def _in_registered_case(settings: Settings) -> Settings:
@@ -110,8 +135,15 @@ def _in_registered_case(settings: Settings) -> Settings:
     return settings.model_copy(update=lowered)
 
 
-def _comes_divided(settings: Settings, problem: Problem | None) -> bool:
-    return problem.shard_sizes is not None if problem else "n_nodes" in datasets.settings_of(settings.data)
+def _other_parts(settings: Settings, problem: Problem | None) -> Iterator[Part]:
+    yield schedules, schedule_name(settings)
+    if "direction" in algorithms.arguments(settings.optimizer):
+        yield directions, settings.local_optimizer
+    if not problem:
+        yield from ((datasets, settings.data), (models, settings.arch))
+    comes_divided = problem.shard_sizes is not None if problem else "n_nodes" in datasets.settings_of(settings.data)
+    if settings.partition_data and not comes_divided:
+        yield partitions, settings.partition_data
 
 
 def _require_names(settings: Settings) -> None:
@@ -121,43 +153,39 @@ def _require_names(settings: Settings) -> None:
             registry.settings_of(name)
 
 
-def _with_defaults_of(parts: list[tuple[Registry, str]], settings: Settings, given: frozenset[str]) -> Settings:
-    """The defaults of users' arguments become settings, even where pcode has a flag of that name."""
-    defaults = {}
-    for registry, part in parts:
-        for name, argument in registry.settings_of(part).items():
-            if name in given or is_built_in(registry[part]) or name == "node_batch_size":
-                continue
-            if argument.default is argument.empty:
-                require(name in FLAGS, f"--{registry.flag} {part} needs --{name}.")
-            elif isinstance(argument.default, bool | int | float | str | None) and name not in _OF_THE_RUN:
-                defaults[name] = argument.default
-    return settings.model_copy(update=defaults)
-
-
-def _topology(settings: Settings, objects: Mapping[str, Any], given: frozenset[str]) -> Topology:
-    graph, n = objects.get("graph_topology", settings.graph_topology), settings.n_nodes if "n_nodes" in given else None
+def _node_count(settings: Settings, graph: Any, objects: Mapping[str, Any], given: frozenset[str]) -> int | None:
+    if "n_nodes" in given or fixes_node_count(graph):
+        return settings.n_nodes if "n_nodes" in given else None
     shards = getattr(objects.get("problem"), "shard_sizes", None)
-    if n is None and not fixes_node_count(graph):
-        n = len(shards) if shards else len(objects["initial"]) if hasattr(objects.get("initial"), "__len__") else 1
-    if not uses_graph(settings) and not fixes_node_count(graph):
-        return Complete(n or 1)
-    if isinstance(graph, str) and graph in set(graphs) and is_built_in(graphs[graph]):
-        names = {*graphs.settings_of(graph), *(name for name, flag in FLAGS.items() if flag.group == "Graph")}
-        topology = _named_graph(graph, n, json.dumps(settings.plain(names)))
-    else:
-        topology = build_topology(graph, n, settings.offered())
-    if not uses_graph(settings):
-        return completed(topology)
-    if settings.link_failure or settings.node_failure:
-        key = Key.from_seed(settings.manual_seed)
-        return Failing(topology, settings.link_failure, settings.node_failure, settings.failure_length, key)
-    return topology
+    return len(shards) if shards else len(objects["initial"]) if hasattr(objects.get("initial"), "__len__") else 1
 
 
-@functools.lru_cache(maxsize=8)
-def _named_graph(name: str, n: int | None, settings: str) -> Topology:
-    return build_topology(name, n, json.loads(settings))
+def _used(settings: Settings, parts: list[Part], objects: Collection[str]) -> frozenset[str]:
+    """The flags that act on the run itself. The launcher adds its own."""
+    used = used_flags(settings, parts, FLAGS)
+    idle = {
+        "lr_schedule_scheme": settings.const_lr,
+        "clip_grad": not settings.clip_grad_val and settings.clip_grad,
+        "eval_n_points": settings.eval_freq and "eval_freq" in used,
+        "lr_warmup_epochs": not settings.lr_warmup,
+    }
+    used -= {name for name, is_idle in idle.items() if is_idle}
+    if "problem" not in objects:
+        used.add("loss")
+    if "partition_data" in used and "rng" in partitions.arguments(settings.partition_data or ""):
+        used.add("reshuffle_per_epoch")
+    return frozenset(used | _flags_of_peak(settings))
+
+
+def _flags_of_peak(settings: Settings) -> set[str]:
+    if settings.const_lr:
+        return {"lr"}
+    if "peak" not in schedules.arguments(schedule_name(settings)):
+        return set()
+    used = {"lr", "base_batch_size", "lr_scaleup"}
+    if settings.lr_scaleup:
+        used |= {"lr_scaleup_type", *(["lr_scaleup_factor"] if settings.lr_scaleup_type == "linear" else [])}
+    return used
 
 
 def _implied(settings: Settings, objects: Mapping[str, Any], given: frozenset[str]) -> dict[str, Any]:

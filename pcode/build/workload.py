@@ -1,4 +1,4 @@
-"""The problem of a run, and each node's share of its samples."""
+"""The problem of a run, each node's share of its samples, and the gradients that it gives."""
 
 import copy
 import functools
@@ -11,11 +11,18 @@ from torch import nn
 
 from pcode.build.plan import Plan
 from pcode.errors import InputError, log, require
+from pcode.optim import Direction, directions
+from pcode.problems.batches import Batches
+from pcode.problems.engines import Engine
 from pcode.problems.engines.replica import GlobalGenerators
 from pcode.problems.losses import CrossEntropy, Loss, Sigmoid, SquaredError
+from pcode.problems.oracle import Oracle
 from pcode.problems.partitions import Shards, block_sizes, partitions
 from pcode.problems.problem import Problem
+from pcode.problems.regulariser import Regulariser
 from pcode.problems.samples import Data, subset
+from pcode.problems.transforms import chosen_transforms
+from pcode.rows import Rows
 from pcode.workloads.data import datasets
 from pcode.workloads.data.base import hold_out
 from pcode.workloads.models import models
@@ -106,3 +113,30 @@ def _with_validation(problem: Problem, fraction: float) -> Problem:
     problem.train, problem.validation = subset(problem.train, kept), subset(problem.train, held)
     problem.shard_sizes = problem.shard_sizes and tuple(len(half[0]) for half in halves)
     return problem
+
+
+def build_oracle(plan: Plan, engine: Engine, regulariser: Regulariser | None = None) -> Oracle:
+    """It first tries the engine on each size of batch that will occur."""
+    settings, ordered = plan.settings, engine.problem.train.ordered
+    size = None if settings.true_gradient else settings.node_batch_size
+    require(size or not ordered, "--true_gradient cannot take running text as one batch.")
+    require(size or not engine.problem.sampler, "--true_gradient cannot act where a sampler draws the batches.")
+    held = set(engine.shards.sizes.tolist())
+    engine.rehearse({min(size or m, m) for m in held} | {m % size for m in held if size and m % size})
+    reshard = settings.reshuffle_per_epoch and "reshuffle_per_epoch" in plan.used
+    require(not (reshard and engine.problem.sampler), "--reshuffle_per_epoch cannot act where a sampler draws batches.")
+    batches = Batches(engine.shards, engine.hardware.nodes, size, plan.key, not ordered, reshard, engine.pads)
+    regulariser = regulariser or Regulariser.of(engine.problem, decay_of_gradient(plan), settings.nonconvex_penalty)
+    return Oracle(engine, batches, chosen_transforms(settings.offered(), engine.layout, regulariser), plan.key)
+
+
+def decay_of_gradient(plan: Plan) -> float:
+    """None of it, if the direction adds the decay itself."""
+    direction = directions[plan.settings.local_optimizer]
+    is_decoupled = "local_optimizer" in plan.used and getattr(direction, "decouples_decay", False)
+    return 0.0 if is_decoupled else plan.settings.weight_decay
+
+
+def build_direction(plan: Plan, x: Rows, decay: Regulariser) -> Direction:
+    """The local optimizer of these rows."""
+    return plan.build(directions, plan.settings.local_optimizer, x=x, decay=lambda rows: decay.add_gradient(rows, x))

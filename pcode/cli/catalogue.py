@@ -4,6 +4,8 @@ import inspect
 import sys
 from typing import Any
 
+from pcode.optim import algorithms
+
 FAMILIES = {
     "pcode.optim.gossip": "Gossip",
     "pcode.optim.tracking": "Gradient tracking",
@@ -13,7 +15,6 @@ FAMILIES = {
     "pcode.optim.all_reduce": "All-reduce",
     "pcode.optim.asynchronous": "Asynchronous gossip",
     "pcode.optim.centralized": "Centralized baselines",
-    "pcode.runners.server": "Parameter server",
 }
 GUIDE = """\
 # Algorithms
@@ -66,14 +67,9 @@ pcode --data digits --arch logistic_regression --n_nodes 8 --graph_topology ring
 | `--compress_ratio R` | In methods with masks, each active link drops a random share R of each tensor, whatever `--comm_op` says. Whoever draws a mask sends its indices, at 32 bits each, unless `--compact_indices True`. |
 | `--compression_noise ε` | The sender adds uniform noise in [−ε, ε] to each value of the model that it sends, and uses the noisy value itself. It acts in the methods that list it. |
 """  # noqa: E501
-# Those that compress by a code of their own, not by --comm_op or masks alone.
-OF_THE_SERVER = "Its ranks are workers and servers: see [centralized baselines](centralized.md)."
-OWN_CODES = ("ef_sign_sgd", "sign_sgd", "swarm_sgd", "power_gossip", "fsppd_ef")
 
 
 def catalogue_page() -> str:
-    from pcode.build.plan import algorithms  # with the parameter server among them
-
     names: dict[Any, list[str]] = {}
     for name in algorithms:
         names.setdefault(algorithms[name], []).append(name)
@@ -84,20 +80,20 @@ def catalogue_page() -> str:
             for method in names
             if method.__module__.startswith(f"{package}.")
         ]
-        summary = inspect.getdoc(sys.modules[package]) if package.startswith("pcode.optim") else OF_THE_SERVER
+        summary = inspect.getdoc(sys.modules[package])
         heading = "| Name | Method | Sends | Graph | Compression | Exact | Flags |\n|---|---|---|---|---|---|---|\n"
         sections.append(f"## {title}\n\n{summary}\n\n{heading}{''.join(rows)}")
     return "\n".join(sections)
 
 
 def _row(method: Any, names: list[str], flags: list[str]) -> str:
-    path = f"../{method.__module__.replace('.', '/')}.py"
+    variants = [f"[`{form.__name__}`]({_path(form)})" for form in algorithms.forms(names[0])[1:]]
     paper = " ".join((inspect.getdoc(method) or "").partition("\n\n")[0].split())
-    codes = {"any": method.compresses, "masks": "compress_ratio" in flags, "own": names[0] in OWN_CODES}
+    codes = {"any": method.compresses, "masks": "compress_ratio" in flags, "own": method.has_own_code}
     shown = [flag for flag in flags if flag != "lr"] + ["compression_noise"] * method.noisy
     cells = [
-        ", ".join(f"[`{name}`]({path})" for name in names),
-        paper,
+        ", ".join(f"[`{name}`]({_path(method)})" for name in names),
+        f"{paper} The name also stands for {' and '.join(variants)}." if variants else paper,
         method.sends,
         ", ".join(["fixed", *method.also_on]) if method.uses_graph else "ignored",
         ", ".join(code for code, applies in codes.items() if applies) or "none",
@@ -105,6 +101,10 @@ def _row(method: Any, names: list[str], flags: list[str]) -> str:
         ", ".join(f"`{flag}`" + r"\*" * (flag in method.search_space) for flag in shown),
     ]
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |\n"
+
+
+def _path(method: Any) -> str:
+    return f"../{method.__module__.replace('.', '/')}.py"
 
 
 if __name__ == "__main__":

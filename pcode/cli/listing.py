@@ -15,7 +15,7 @@ def main(arguments: list[str]) -> int:
     from rich.table import Table
     from rich.text import Text
 
-    from pcode.build.parts import REGISTRIES
+    from pcode.build.plan import REGISTRIES
     from pcode.build.plugins import load_plugins
     from pcode.errors import did_you_mean, require
 

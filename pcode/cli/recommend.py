@@ -34,8 +34,7 @@ def main(arguments: list[str]) -> int:
     from pcode.build.workload import load_data
     from pcode.plots.escaping import for_spreadsheet
     from pcode.runs import RunFolder
-    from pcode.runs.identity import file_digests
-    from pcode.runs.resume import changed_settings
+    from pcode.runs.resume import changed_settings, with_stored_settings
     from pcode.workloads.recommenders.ratings import RECOMMENDERS, require_ratings
     from pcode.workloads.recommenders.top_items import find_user, recommend
 
@@ -44,9 +43,9 @@ def main(arguments: list[str]) -> int:
     arch = record["settings"].get("arch")
     require(arch in RECOMMENDERS, f"{folder.path} is not a run of --arch {' or '.join(RECOMMENDERS)}.")
     moved = {"data_dir": options.data_dir} if options.data_dir else {}
-    plan = make_plan({"resume": options.run, "plugin": options.plugin, **moved})
+    plan = make_plan(with_stored_settings({"resume": options.run, "plugin": options.plugin, **moved}))
     ratings = require_ratings(load_data(plan), arch)
-    changes = "; ".join(changed_settings(record, plan.settings, plan.used, file_digests(plan)))
+    changes = "; ".join(changed_settings(record, plan))
     require(not changes, f"This differs from the run: {changes}. Set --data_dir to the ratings that it trained on.")
     users = [find_user(ratings, name) for name in options.user]
     model = _average_model(plan, folder.path, options.model_dir)

@@ -1,19 +1,23 @@
 """`pcode --optimizer ... --data ...`: one run."""
 
+import inspect
 import subprocess
 import sys
+from contextlib import suppress
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
 from pcode.cli import overview
 from pcode.errors import InputError, require
-from pcode.parameters.command_line import help_text, parse_flags
+from pcode.parameters.command_line import help_of, help_text, parse_flags
+from pcode.parameters.settings import FLAGS, Flag
 from pcode.transport.environment import current_world
 
 
 def main(arguments: list[str]) -> int:
     if not arguments or {"-h", "--help"} & set(arguments):
-        print(f"{overview()}\nThe flags of a run each take one value. Defaults are in brackets.\n{help_text()}")
+        print(_help([word for word in arguments if word not in ("-h", "--help")]))
         return 0
     if arguments == ["--version"]:
         print(metadata.version("pcode-gossip"))
@@ -42,6 +46,29 @@ def main(arguments: list[str]) -> int:
     if world.rank == 0 and not plan.settings.evaluate:
         print(f"{result.status.capitalize()}. The run is in {result.folder}")
     return 3 if result.status == "diverged" else 0
+
+
+def _help(arguments: list[str]) -> str:
+    """Of one method, if the other words name it. That alone needs torch, which takes seconds to import."""
+    flags = {}
+    with suppress(InputError):
+        flags = parse_flags(arguments)
+    if "optimizer" not in flags:
+        how = "The flags of a run each take one value. Defaults are in brackets."
+        return f"{overview()}\n{how}\n`pcode --optimizer NAME --help` explains one method.\n{help_text()}"
+
+    from pcode.build.plugins import load_plugins
+    from pcode.optim import algorithms
+
+    load_plugins(flags.get("plugin", []))
+    name = flags["optimizer"] if flags["optimizer"] in algorithms else flags["optimizer"].lower()
+    lines, meanings = [inspect.getdoc(form) or "" for form in algorithms.forms(name)], algorithms.meanings(name)
+    described = []
+    for key, argument in algorithms.settings_of(name).items():
+        flag = FLAGS.get(key) or Flag(key, "", None, "", (), "result", None, ())
+        default = flag.default if argument.default is argument.empty else argument.default
+        described.append(help_of(replace(flag, default=default, meaning=meanings.get(key) or flag.meaning)))
+    return "\n\n".join([*lines, "\n".join(["Its flags, besides those of `pcode --help`:", *described])])
 
 
 def _detach(arguments: list[str], folder: Path) -> int:

@@ -5,14 +5,24 @@ from typing import Any
 
 import torch
 
-from pcode.compression.base import Uncompressed, compressors
+from pcode.compression.base import Compressor, Uncompressed, compressors
 from pcode.compression.codec import Codec
 from pcode.errors import log
 from pcode.rows import Layout
 
 
 def build_codec(comm_op: str | None, settings: Mapping[str, Any], layout: Layout, like: torch.Tensor) -> Codec:
-    compressor = compressors.build(comm_op, {**settings, "dtype": like.dtype}) if comm_op else Uncompressed()
+    return codec_of(build_compressor(comm_op, settings, like.dtype), comm_op, settings, layout, like)
+
+
+def build_compressor(comm_op: str | None, settings: Mapping[str, Any], dtype: torch.dtype) -> Compressor:
+    """It checks its flags, and needs no model."""
+    return compressors.build(comm_op, {**settings, "dtype": dtype}) if comm_op else Uncompressed()
+
+
+def codec_of(
+    compressor: Compressor, comm_op: str | None, settings: Mapping[str, Any], layout: Layout, like: torch.Tensor
+) -> Codec:
     if settings.get("compress_whole_model"):
         layout = Layout([(layout.width,)])
     codec = Codec(compressor, layout, like)

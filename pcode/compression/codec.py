@@ -8,13 +8,14 @@ import numpy as np
 import torch
 
 from pcode.compression.base import Compressor, Fields, Uncompressed
-from pcode.compression.casts import NUMPY_TYPES
 from pcode.compression.sparsifier import Sparsifier
 from pcode.compression.wire import DamagedMessage, Slot, WireFormat
 from pcode.errors import InputError
+from pcode.kernels.dispatch import is_tuned
+from pcode.kernels.selection import take_rows
 from pcode.randomness import Draws, Key
 from pcode.registry import is_built_in
-from pcode.rows import Layout, Rows, is_wide, suits_numpy
+from pcode.rows import Layout, Rows, is_wide
 from pcode.workers import Outcome, Workers
 
 LONG_ROW, BLOCK = 2**15, 2**20  # entries
@@ -29,7 +30,7 @@ class Message:
     draws: Draws | None = None  # those it was encoded with
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Message":
-        parts = [{name: _rows_of(field, rows) for name, field in fields.items()} for fields in self.parts]
+        parts = [{name: take_rows(field, rows) for name, field in fields.items()} for fields in self.parts]
         return Message(parts, self.draws and Draws(self.draws.key, self.draws.nodes[rows]))
 
 
@@ -158,7 +159,7 @@ class Codec:
 
     def _goes_in_blocks(self, v: Rows) -> bool:
         """Long rows go to different cores, a few at a time, so that their temporaries stay small."""
-        return v.shape[1] >= LONG_ROW and v.shape[0] > 1 and suits_numpy(v)
+        return v.shape[1] >= LONG_ROW and v.shape[0] > 1 and is_tuned(v)
 
     def _for_each_block(self, v: Rows, cost: int, work: Callable[[slice], Outcome]) -> list[Outcome]:
         step = max(1, BLOCK // v.shape[1])
@@ -176,11 +177,6 @@ class Codec:
             for name, width in each.widths(size).items():
                 if fields[name].numel() and not 0 <= int(fields[name].min()) <= int(fields[name].max()) < 2**width:
                     raise InputError(f"{type(each).__name__}: the field {name!r} does not fit its {width} bits.")
-
-
-def _rows_of(field: torch.Tensor, rows: slice | np.ndarray) -> torch.Tensor:
-    is_quicker = isinstance(rows, np.ndarray) and suits_numpy(field) and field.dtype in NUMPY_TYPES
-    return torch.from_numpy(field.numpy()[rows]) if is_quicker else field[rows]
 
 
 def _slots_of(compressor: Compressor, fields: Fields, size: int, unsent: set[str]) -> dict[str, Slot]:

@@ -2,7 +2,7 @@ import numpy as np
 import torch
 
 from pcode.compression.base import Compressor, Fields, compressors
-from pcode.compression.casts import cast
+from pcode.kernels.entries import cast
 from pcode.randomness import Draws
 from pcode.rows import Rows
 

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 from pcode.compression.base import Compressor, Fields, Uncompressed, compressors
-from pcode.compression.casts import cast
 from pcode.errors import InputError
+from pcode.kernels.entries import cast
 from pcode.randomness import Draws
 from pcode.rows import Rows
 

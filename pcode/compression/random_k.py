@@ -3,7 +3,7 @@ import torch
 
 from pcode.compression.base import Fields, compressors
 from pcode.compression.sparsifier import Sparsifier
-from pcode.compression.top_k import largest
+from pcode.kernels.selection import largest
 from pcode.randomness import Draws
 from pcode.rows import Rows
 

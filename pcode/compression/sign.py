@@ -3,9 +3,9 @@ import math
 import torch
 
 from pcode.compression.base import Compressor, Fields, compressors
-from pcode.compression.casts import cast
+from pcode.kernels.entries import cast, is_negative
 from pcode.randomness import Draws
-from pcode.rows import Rows, suits_numpy
+from pcode.rows import Rows
 
 
 @compressors.register("sign")
@@ -26,10 +26,6 @@ class Sign(Compressor):
 
     def typical_quality(self, size: int) -> float:
         return 2 / math.pi  # ‖v‖₁²/(m‖v‖²) for normal entries
-
-
-def is_negative(v: Rows) -> torch.Tensor:
-    return torch.from_numpy(v.numpy() < 0) if suits_numpy(v) else v < 0
 
 
 def signs(negative: torch.Tensor, dtype: torch.dtype) -> Rows:

@@ -4,13 +4,13 @@ import copy
 import math
 from abc import abstractmethod
 
-import numpy as np
 import torch
 
 from pcode.compression.base import Compressor, Fields, Uncompressed
 from pcode.errors import InputError
+from pcode.kernels.selection import add_at, pick
 from pcode.randomness import Draws
-from pcode.rows import Rows, is_wide, suits_numpy
+from pcode.rows import Rows
 
 
 class Sparsifier(Compressor):
@@ -87,20 +87,3 @@ class Sparsifier(Compressor):
 
     def caution(self, sizes: list[int]) -> str | None:
         return self.quantizer.caution([self.kept(size) for size in sizes])
-
-
-def pick(v: Rows, indices: torch.Tensor) -> torch.Tensor:
-    if not (suits_numpy(v) and is_wide(indices)):
-        return v.gather(1, indices)
-    values = v.new_empty(indices.shape)
-    for row, places, out in zip(v.numpy(), indices.numpy(), values.numpy(), strict=True):
-        np.take(row, places, out=out, mode="wrap")  # the default mode goes through a buffer
-    return values
-
-
-def add_at(target: Rows, indices: torch.Tensor, values: torch.Tensor) -> None:
-    if not (suits_numpy(target) and is_wide(indices)):
-        target.scatter_add_(1, indices, values)
-        return
-    for row, places, addends in zip(target.numpy(), indices.numpy(), values.numpy(), strict=True):
-        np.add.at(row, places, addends)

@@ -11,8 +11,8 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from pcode.compression.casts import NUMPY_TYPES, cast
-from pcode.rows import suits_numpy
+from pcode.kernels.dispatch import is_tuned
+from pcode.kernels.entries import NUMPY_TYPES, bit_places, cast, pack_bits, unpack_bits
 
 _UNSIGNED = {8: torch.uint8, 16: torch.uint16, 32: torch.uint32, 64: torch.int64}
 
@@ -65,7 +65,7 @@ class WireFormat:
         """nodes × n_bytes."""
         nodes = fields[0].shape[0]
         packed = fields[0].new_empty(nodes, self.n_bytes, dtype=torch.uint8)
-        room = packed.numpy() if suits_numpy(packed) else None
+        room = packed.numpy() if is_tuned(packed) else None
         bits = packed.new_empty(nodes, self._plane_bits)
         for slot, place, field in zip(self.slots, self._places, fields, strict=True):
             if slot.stored_as is None:
@@ -75,14 +75,14 @@ class WireFormat:
             else:
                 packed[:, place] = _reinterpret(field.reshape(nodes, slot.count).to(slot.stored_as), torch.uint8)
         if self._plane_bits:
-            packed[:, self._whole_bytes :] = _pack_bits(bits)
+            packed[:, self._whole_bytes :] = pack_bits(bits)
         return packed
 
     def unpack(self, packed: torch.Tensor) -> list[torch.Tensor]:
         if packed.dtype != torch.uint8 or packed.ndim != 2 or packed.shape[1] != self.n_bytes:
             raise DamagedMessage(f"Expected {self.n_bytes} bytes a node, but got the shape {tuple(packed.shape)}.")
-        nodes, room = packed.shape[0], packed.contiguous().numpy() if suits_numpy(packed) else None
-        bits = _unpack_bits(packed[:, self._whole_bytes :]) if self._plane_bits else packed[:, :0]
+        nodes, room = packed.shape[0], packed.contiguous().numpy() if is_tuned(packed) else None
+        bits = unpack_bits(packed[:, self._whole_bytes :]) if self._plane_bits else packed[:, :0]
         fields = []
         for slot, place in zip(self.slots, self._places, strict=True):
             if slot.stored_as is None:
@@ -105,7 +105,7 @@ def _spread(field: torch.Tensor, planes: torch.Tensor) -> None:
     for first in range(0, planes.shape[1], 8):
         byte = field.view(torch.uint8) if field.itemsize == 1 else cast(field >> first if first else field, torch.uint8)
         eight = planes[:, first : first + 8]
-        torch.bitwise_and(byte[:, None], 1 << _places(byte)[: eight.shape[1], None], out=eight)
+        torch.bitwise_and(byte[:, None], 1 << bit_places(byte)[: eight.shape[1], None], out=eight)
 
 
 def _gathered(planes: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
@@ -126,21 +126,3 @@ def _reinterpret(rows: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     flat = rows.new_empty(rows.numel())
     flat.view(rows.shape).copy_(rows)
     return flat.view(dtype).view(len(rows), rows.shape[1] * rows.itemsize // dtype.itemsize)
-
-
-def _pack_bits(bits: torch.Tensor) -> torch.Tensor:
-    if suits_numpy(bits):
-        return torch.from_numpy(np.packbits(bits.numpy(), axis=1, bitorder="little"))
-    eights = torch.nn.functional.pad(bits.clamp(max=1), (0, -bits.shape[1] % 8))
-    eights = eights.unflatten(1, (eights.shape[1] // 8, 8))
-    return (eights << _places(bits)).sum(dim=2, dtype=torch.uint8)
-
-
-def _unpack_bits(packed: torch.Tensor) -> torch.Tensor:
-    if suits_numpy(packed):
-        return torch.from_numpy(np.unpackbits(packed.numpy(), axis=1, bitorder="little"))
-    return (packed[:, :, None] >> _places(packed) & 1).flatten(1)
-
-
-def _places(like: torch.Tensor) -> torch.Tensor:
-    return torch.arange(8, dtype=torch.uint8, device=like.device)

@@ -11,8 +11,9 @@ from pcode.build.assemble import assemble
 from pcode.build.devices import hardware_for
 from pcode.build.plan import Plan, make_plan
 from pcode.build.plugins import load_plugins
-from pcode.errors import console
+from pcode.errors import InputError, console
 from pcode.optim import algorithms
+from pcode.optim.base import steps_in_lockstep
 from pcode.parameters.reading import as_list
 from pcode.rows import Rows, even_blocks
 from pcode.runners.api import run
@@ -63,7 +64,7 @@ def check_algorithm(name: str, **flags: Any) -> None:
             values = {**SETTING, **example, "optimizer": name, "plugin": plugin}
             _check_in_one_process(values)
             plan = make_plan(values)
-            if plan.trait("is_synchronous") and not plan.trait("has_roles"):
+            if steps_in_lockstep(name):
                 _check_on_ranks(plan)
     finally:
         console.setLevel(level)
@@ -88,7 +89,12 @@ def _check_in_one_process(values: Mapping[str, Any]) -> None:
         # An odd step, so that a method with phases stops inside one.
         first = run(**{**values, "num_iterations": 11, "eval_n_points": 3, "out": folder})
         _expect(first.status == "finished", f"{name} diverged.")
-        resumed = run(resume=folder, num_iterations=values["num_iterations"], plugin=values["plugin"], on_cuda=False)
+        try:
+            resumed = run(
+                resume=folder, num_iterations=values["num_iterations"], plugin=values["plugin"], on_cuda=False
+            )
+        except InputError as error:
+            raise AssertionError(f"{name} cannot go on from a checkpoint. {error}") from None
     _expect(
         _are_equal(whole.parameters, resumed.parameters),
         f"{name} ends elsewhere after a checkpoint. Keep state in attributes, and take randomness from the network.",

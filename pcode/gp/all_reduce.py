@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from pcode.gp.ranks import Ranks
-from pcode.network.meter import all_reduce_bits
 from pcode.network.post import Post
+from pcode.network.traffic import all_reduce_bits
 from pcode.rows import Rows
 from pcode.stopwatch import Stopwatch
 

@@ -2,7 +2,7 @@
 
 from pcode.compression.codec import Codec
 from pcode.network.heard import Heard, PublicCopy
-from pcode.network.links import LinkRows, Links, Masks
+from pcode.network.links import LinkRows, Links, Masks, Spread
 from pcode.network.network import Network
 from pcode.network.wiring import Wiring
 from pcode.topology.base import Topology
@@ -10,4 +10,4 @@ from pcode.topology.base import Topology
 # What an algorithm may hold that is built anew for each run, and so is no part of its state.
 FIXTURES = (Network, Wiring, Links, Masks, Codec, Topology)
 
-__all__ = ["FIXTURES", "Codec", "Heard", "LinkRows", "Links", "Masks", "Network", "PublicCopy"]
+__all__ = ["FIXTURES", "Codec", "Heard", "LinkRows", "Links", "Masks", "Network", "PublicCopy", "Spread"]

@@ -11,6 +11,7 @@ import numpy as np
 from pcode.errors import require
 from pcode.network.table import LinkTable
 from pcode.randomness import Key
+from pcode.topology.base import Topology
 
 Due = np.ndarray  # for each node, when the last of some messages reaches it
 
@@ -25,9 +26,13 @@ class Conditions:
     compute_jitter: float = 0.0
     message_loss: float = 0.0
 
-    @property
-    def are_ideal(self) -> bool:
-        return not (self.bandwidth or self.latency or any(self.compute_time) or self.message_loss)
+    def take_time(self, topology: Topology) -> bool:
+        """Whether a run on this graph needs a clock."""
+        return any([self.bandwidth, self.latency, *self.compute_time, self.message_loss, topology.link_values])
+
+    def require_fit(self, n: int) -> None:
+        require(len(self.compute_time) in (1, n), f"--compute_time needs one value, or one for each of {n} nodes.")
+        require(self.stragglers <= n, f"--stragglers {self.stragglers} is more than the {n} nodes.")
 
 
 class Clock:
@@ -38,10 +43,6 @@ class Clock:
 
     def __init__(self, table: LinkTable, conditions: Conditions, key: Key) -> None:
         n = table.n
-        require(
-            len(conditions.compute_time) in (1, n), f"--compute_time needs one value, or one for each of {n} nodes."
-        )
-        require(conditions.stragglers <= n, f"--stragglers {conditions.stragglers} is more than the {n} nodes.")
         self.times = np.zeros(n)
         self.resent_bits = 0
         self.pending: dict[str, Due] = {}  # messages that no one has needed yet

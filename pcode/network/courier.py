@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 
+from pcode.network.traffic import OnLinks
 from pcode.network.wiring import Wiring
 
 Pack = Callable[[np.ndarray], torch.Tensor]  # the bytes of the given rows
@@ -27,25 +28,25 @@ class Courier:
         return rows, np.searchsorted(self.own, self.reverse[rows])
 
     def carry(self, pack: Pack, n_bytes: int, side: int = 0) -> list[tuple[np.ndarray, torch.Tensor]]:
-        """Count a message from each end; or from the lower-numbered ends (side −1) or the upper (+1) alone.
+        """Send a message from each end; or from the lower-numbered ends (side −1) or the upper (+1) alone.
 
         Returns what came from other ranks, with the rows that it is for.
         """
-        wiring, table = self._wiring, self._wiring.table
-        if not len(self._entries):
+        wiring, table, entries = self._wiring, self._wiring.table, self._entries
+        if not len(entries):
             return []
-        speaking, hearing = _speaks(self.node, self.peer, side), _speaks(self.peer, self.node, side)
-        counts = np.bincount(self.node[speaking] - wiring.block.start, minlength=len(wiring.block))
-        wiring.meter.charge(8 * n_bytes * counts)
-        if wiring.clock:
-            used = self._entries[_speaks(table.peer[self._entries], table.node[self._entries], side)]
-            wiring.clock.wait(wiring.clock.transmit(used, 8 * n_bytes))
+        hearing = entries[_speaks(table.peer[entries], table.node[entries], side)] if side else entries
+        traffic = OnLinks(8 * n_bytes, hearing, table, wiring.block)
+        return wiring.send(traffic, lambda: self._move(pack, n_bytes, side))[0]
+
+    def _move(self, pack: Pack, n_bytes: int, side: int) -> list[tuple[np.ndarray, torch.Tensor]]:
         if self._is_near.all():
             return []
+        speaking, hearing = _speaks(self.node, self.peer, side), _speaks(self.peer, self.node, side)
         outgoing = {rank: pack(rows) for rank, rows in self._by_rank(speaking)}
         places = {rank: rows[np.argsort(self.reverse[rows])] for rank, rows in self._by_rank(hearing)}
         shapes = {rank: (len(rows), n_bytes) for rank, rows in places.items()}
-        arrived = wiring.post.swap(outgoing, shapes, wiring.codec.like.to(torch.uint8))
+        arrived = self._wiring.post.swap(outgoing, shapes, self._wiring.codec.like.to(torch.uint8))
         return [(rows, arrived[rank]) for rank, rows in places.items()]
 
     def _by_rank(self, chosen: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:

@@ -1,13 +1,44 @@
-"""One rank's view of a graph: its own nodes, and the remote nodes that they hear."""
+"""One rank's view of a graph: its own nodes, the remote nodes that they hear, and the matrices between them."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import torch
 from scipy import sparse
 
-from pcode.network.operators import Operator, SparseOperator, UniformOperator
+from pcode.kernels.mixing import SparseMatrix, add_product, ordered_sum, product
+from pcode.rows import Rows
 from pcode.topology.base import Topology, tidy
+
+
+class SparseOperator:
+    """W, W − I or L of a sparse graph, from the known rows to this rank's own."""
+
+    def __init__(self, matrix: sparse.csr_array) -> None:
+        self._matrix = SparseMatrix(matrix)
+
+    def __call__(self, known: Rows) -> Rows:
+        return product(known, self._matrix)
+
+    def add_to(self, target: Rows, known: Rows, scale: float) -> None:
+        add_product(target, known, self._matrix, scale)
+
+
+class UniformOperator:
+    """a·(sum of all rows) + b·(own row): W, W − I or L of the complete graph, without the n × n."""
+
+    def __init__(self, of_sum: float, of_own: float, own: slice) -> None:
+        self._of_sum, self._of_own, self._own = of_sum, of_own, own
+
+    def __call__(self, known: Rows) -> Rows:
+        return torch.add(ordered_sum(known).mul_(self._of_sum), known[self._own], alpha=self._of_own)
+
+    def add_to(self, target: Rows, known: Rows, scale: float) -> None:
+        target.add_(ordered_sum(known), alpha=scale * self._of_sum).add_(known[self._own], alpha=scale * self._of_own)
+
+
+Operator = SparseOperator | UniformOperator
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,15 @@ import torch
 from pcode.compression.base import Uncompressed, compressors
 from pcode.compression.codec import Codec, Message
 from pcode.errors import InputError, require
-from pcode.network.clock import Clock, Conditions, Due
+from pcode.network.clock import Clock, Conditions
 from pcode.network.codes import BareSign, Noisy, milder
 from pcode.network.halo import Halo
 from pcode.network.heard import Compressed, Heard, Plain, PublicCopy, Senders
 from pcode.network.links import Links
-from pcode.network.meter import Meter, all_reduce_bits
 from pcode.network.post import Post
 from pcode.network.sequence import GraphSequence
 from pcode.network.table import LinkTable
+from pcode.network.traffic import Collective, Meter, ToNeighbours, Traffic, all_reduce_bits
 from pcode.network.turns import Turns
 from pcode.network.wiring import Wiring
 from pcode.randomness import Draws, Key
@@ -52,7 +52,7 @@ class Network:
         self.nodes = np.array(post.blocks[post.transport.rank])
         self.meter = Meter(len(self.nodes))
         table, conditions, key = LinkTable(topology), conditions or Conditions(), key.child("network")
-        self.clock = None if conditions.are_ideal and not topology.link_values else Clock(table, conditions, key)
+        self.clock = Clock(table, conditions, key) if conditions.take_time(topology) else None
         codec = Noisy(codec, noise) if noise else codec
         self._wiring = Wiring(
             table, post, self.meter, self.clock, codec, layout or codec.layout, noise, key, sends_mask_indices
@@ -85,10 +85,8 @@ class Network:
         if x.dtype not in (torch.float32, torch.float64):
             raise InputError(f"The network mixes rows of float32 or float64, not {x.dtype}. A compressor sends less.")
         halo = self._graphs.halo()
-        due = self._charge(halo, 8 * x.shape[1] * x.itemsize, None)
-        if self.clock:
-            self.clock.wait(due)
-        return Plain(halo, self._wiring, self._post.fetch(x, halo))
+        traffic = ToNeighbours(8 * x.shape[1] * x.itemsize, halo, self._wiring.table, self._post.transport)
+        return Plain(halo, self._wiring, self._wiring.send(traffic, lambda: self._post.fetch(x, halo))[0])
 
     def send(self, z: Rows, senders: Senders = None, using: Codec | None = None) -> Compressed:
         """Send Q = C(Z) to each neighbour. Nodes that are false in `senders` stay silent, and their rows of Q are 0."""
@@ -101,11 +99,10 @@ class Network:
     def average(self, x: Rows) -> Rows:
         """The mean over all nodes, as one row, by all-reduce. It ignores the graph, and costs 2(n − 1)·d·F bits."""
         self._require_own_rows(x)
-        self.meter.charge(all_reduce_bits(x.shape[1], x.itemsize, self.n)[self.nodes])
-        if self.clock:
-            self.clock.pass_round_ring(2 * (self.n - 1), 8 * x.itemsize * x.shape[1] / self.n)
+        bits = all_reduce_bits(x.shape[1], x.itemsize, self.n)[self.nodes]
+        traffic = Collective(bits, stages=2 * (self.n - 1), size=8 * x.itemsize * x.shape[1] / self.n)
         with self._post.watch("mixing"):
-            return self._post.mean(x)
+            return self._wiring.send(traffic, lambda: self._post.mean(x))[0]
 
     def public_copy(self, start: Rows | float = 0) -> PublicCopy:
         """X̂, starting at a number or at given rows. Unequal rows must first be sent, and that is counted."""
@@ -213,27 +210,18 @@ class Network:
                 z, minus, draws = z[rows], None if minus is None else minus[rows], Draws(draws.key, self.nodes[rows])
         with self._post.watch("compression"):
             message = codec.encode(z, draws, minus) if z.shape[0] else Message([])
-        due = self._charge(halo, 8 * codec.n_bytes, senders, is_collective=to is not None)
+        size, transport = 8 * codec.n_bytes, self._post.transport
+        traffic: Traffic = ToNeighbours(size, halo, self._wiring.table, transport, senders)
+        if to is not None:
+            traffic = Collective(traffic.bits(), stages=self.n - 1, size=size)
         if len(self._in_flight) > 4:
             self._in_flight.pop(0).wait()
-        delivery = self._post.dispatch(codec, message, halo, senders, draws.key)
+        dispatch = partial(self._post.dispatch, codec, message, halo, senders, draws.key)
+        delivery, due = self._wiring.send(traffic, dispatch, waits=False)
         sent = Compressed(halo, self._wiring, codec, message, rows, delivery, due)
-        if self._post.transport.size > 1:
+        if transport.size > 1:
             self._in_flight.append(sent)
         return sent
-
-    def _charge(self, halo: Halo, bits: int, senders: np.ndarray | None, is_collective: bool = False) -> Due | None:
-        self.meter.charge(bits * (halo.receivers if senders is None else halo.receivers * senders))
-        if self.clock is None:
-            return None
-        if is_collective:
-            self.clock.pass_round_ring(self.n - 1, bits)
-            return None
-        table = self._wiring.table
-        entries = table.entries_of(halo.topology)
-        if senders is not None:
-            entries = entries[np.concatenate(self._post.transport.share(senders))[table.peer[entries]]]
-        return self.clock.transmit(entries, bits)
 
     def _require_own_rows(self, x: Rows, width: int | None = None) -> None:
         shape = x.shape

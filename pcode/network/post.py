@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from pcode.compression.codec import Codec, Message
+from pcode.kernels.mixing import ordered_sum
 from pcode.network.halo import Halo
-from pcode.network.operators import ordered_sum
 from pcode.randomness import Draws, Key
 from pcode.rows import Rows, even_blocks
 from pcode.stopwatch import Stopwatch

@@ -5,6 +5,7 @@ import heapq
 import numpy as np
 
 from pcode.errors import require
+from pcode.network.traffic import OnLinks
 from pcode.network.wiring import Wiring
 from pcode.rows import Rows
 
@@ -36,12 +37,11 @@ class Turns:
         wiring, table, time = self._wiring, self._wiring.table, self._queue[0][0]
         if table.n > 1:
             entry = self._rng.integers(table.starts[node], table.starts[node + 1])
-            peer, bits = int(table.peer[entry]), 8 * x.shape[1] * x.itemsize
-            x[peer] = x[node].add_(x[peer]).div_(2)
-            wiring.meter.charge(0)
-            wiring.meter.bits[[node, peer]] += bits
-            if wiring.clock:
-                due = wiring.clock.transmit_at(time, np.array([entry, table.reverse[entry]]), bits)
+            peer, both_ways = int(table.peer[entry]), np.array([entry, table.reverse[entry]])
+            traffic = OnLinks(8 * x.shape[1] * x.itemsize, both_ways, table, wiring.block, start=time)
+            row, due = wiring.send(traffic, lambda: x[peer], waits=False)
+            x[peer] = x[node].add_(row).div_(2)
+            if wiring.clock and due is not None:
                 time = wiring.clock.times[node] = float(due[[node, peer]].max())
         self._exchanges += 1
         if self._exchanges % table.n == 0:

@@ -1,18 +1,21 @@
 """What all the ways of sending share: the ranks, the accounts and the random draws."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
 from pcode.compression.codec import Codec
-from pcode.network.clock import Clock
-from pcode.network.meter import Meter
+from pcode.network.clock import Clock, Due
 from pcode.network.post import Post
 from pcode.network.table import LinkTable
+from pcode.network.traffic import Meter, Traffic
 from pcode.randomness import Draws, Key
 from pcode.rows import Layout
+
+Sent = TypeVar("Sent")
 
 
 @dataclass
@@ -33,6 +36,17 @@ class Wiring:
 
     def __post_init__(self) -> None:
         self.block = self.post.blocks[self.post.transport.rank]
+
+    def send(self, traffic: Traffic, move: Callable[[], Sent], waits: bool = True) -> tuple[Sent, Due | None]:
+        """Every message of an algorithm passes here, to be counted, timed, and carried between ranks by `move`.
+
+        Returns what `move` does, and when the messages arrive. Unless it `waits`, the caller awaits them when needed.
+        """
+        self.meter.charge(traffic.bits())
+        due = traffic.time(self.clock) if self.clock else None
+        if self.clock and waits:
+            self.clock.wait(due)
+        return move(), due
 
     def draws(self, numbers: np.ndarray) -> Draws:
         """Fresh random numbers, a row for each of these nodes or links."""

@@ -3,8 +3,9 @@
 import importlib
 import pkgutil
 
-from pcode.optim.base import Algorithm, Progress, algorithms
+from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction, directions
+from pcode.optim.settings import Progress
 
 for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
     importlib.import_module(_module.name)

@@ -1,105 +1,153 @@
-"""What an algorithm is."""
+"""What an algorithm is, and the registry of them."""
 
+import functools
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from pcode.errors import InputError
+from pcode.errors import require
 from pcode.optim.search import Range
+from pcode.optim.settings import Configurable, configure, groups_of, has_fields, settings_of
 from pcode.problems.oracle import Oracle
-from pcode.registry import Registry
+from pcode.registry import Factory, Registry, arguments_of, call_with
 from pcode.rows import Rate, Rows
-from pcode.topology.base import Topology
 
 
-class Algorithm(ABC):
-    """An update rule, written for the rows of any block of nodes.
-
-    The constructor names what it needs. pcode supplies `x` (the starting rows), `network`, `direction`, `progress`
-    and `layout`; every other argument is a flag. State goes in attributes, where checkpoints find it.
-    """
+class Method(Configurable):
+    """What `--optimizer` names: its settings, and what it declares of itself."""
 
     sends: ClassVar[str] = ""  # for the catalogue
-    exact: ClassVar[bool | None] = None  # whether, on unlike data and with exact gradients, the limit is the optimum
+    exact: ClassVar[bool | None] = None  # whether, on non-IID data and with exact gradients, the limit is the optimum
     compresses: ClassVar[bool] = True  # whether --comm_op acts
+    has_own_code: ClassVar[bool] = False  # for the catalogue: whether it compresses by other means than that or masks
     noisy: ClassVar[bool] = False  # whether --compression_noise acts
     uses_graph: ClassVar[bool] = True
     # Besides fixed undirected graphs: "changing" ones, "directed" ones whose W keeps the mean, and "unbalanced" ones.
     also_on: ClassVar[tuple[str, ...]] = ()
     is_synchronous: ClassVar[bool] = True
-    has_roles: ClassVar[bool] = False  # whether ranks are workers and servers, rather than blocks of nodes
-    rows_kept: ClassVar[int] = 0  # matrices of state the size of X, for the estimate of memory
-    link_rows_kept: ClassVar[int] = 0  # and those with a row for each end of each link
+    runner: ClassVar[str] = "gossip"  # which of pcode/runners carries it out
+    # The memory of state is measured after `start`. Only state that appears later needs declaring: in all, so many
+    rows_kept: ClassVar[int] = 0  # matrices the size of X,
+    link_rows_kept: ClassVar[int] = 0  # and so many with a row for each end of each link.
     search_space: ClassVar[dict[str, Range]] = {}  # what `pcode tune` varies besides the step size
     # Flags under which the shared checks run it, a dict for each of its forms.
     examples: ClassVar[tuple[dict[str, Any], ...]] = ({},)
 
+
+class Algorithm(Method, ABC):
+    """An update rule, written for the rows of any block of nodes.
+
+    Its settings are typed fields, which become flags, and a field `direction` receives the local optimizer. Its state
+    is the attributes that `start` creates, which checkpoints save. pcode sets `network`, `progress` and `layout`.
+
+    A class with a constructor gets no fields and no call of `start`. The constructor may ask for `x`, `network`,
+    `direction`, `progress` and `layout`, every other argument is a flag, and all its attributes are saved.
+    """
+
     tracker: Rows | None = None  # if set, its spread over the nodes is logged
+
+    def start(self, x: Rows) -> None:
+        """Create the state, given the starting rows."""
 
     @abstractmethod
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
         """One iteration, changing `x` in place."""
 
-    def scheduled(self) -> dict[str, float]:
-        """Values that change during a run, logged as current_NAME."""
-        return {}
-
     def measured(self) -> dict[str, float]:
         """Further columns, under these very names. Rank 0's values are logged."""
         return {}
 
-    def gather_state(self) -> None:  # noqa: B027
+    def gather_state(self) -> None:
         """Before a checkpoint: bring into attributes any state that lives elsewhere."""
 
-    def scatter_state(self) -> None:  # noqa: B027
+    def scatter_state(self) -> None:
         """After a resume: the reverse."""
 
 
-_FOR_THE_SERVER = ("plan", "engine", "timeline")
-algorithms: Registry[Algorithm] = Registry(
-    "optimizer", ("x", "network", "direction", "progress", "layout", *_FOR_THE_SERVER)
-)
+@dataclass(frozen=True)
+class Variant:
+    """Another method, which a name stands for under a condition on flags or the `topology`."""
+
+    method: Callable[..., Any]
+    applies: Callable[..., object]
+
+
+class Algorithms(Registry[Any]):
+    def __init__(self) -> None:
+        super().__init__("optimizer", ("x", "network", "direction", "progress", "layout"))
+        self._variants: dict[Any, list[Variant]] = {}
+
+    def variant(self, of: type[Algorithm], when: Callable[..., object]) -> Callable[[Factory], Factory]:
+        """Decorate a class that takes the place of `of` when the function, of the flags that it names, is true."""
+
+        def add(method: Factory) -> Factory:
+            self._variants.setdefault(of, []).append(Variant(method, when))
+            return method
+
+        return add
+
+    def forms(self, name: str) -> list[Any]:
+        return [self[name], *(variant.method for variant in self._variants.get(self[name], ()))]
+
+    def form(self, name: str, offered: Mapping[str, Any]) -> Any:
+        """The class that the name stands for under these flags, with the `topology` among them."""
+        variants = self._variants.get(self[name], ())
+        return next((each.method for each in variants if call_with(each.applies, offered)), self[name])
+
+    def idle_flags(self, name: str, offered: Mapping[str, Any]) -> set[str]:
+        """Those of the name's other forms alone."""
+        deciding = {flag for each in self._variants.get(self[name], ()) for flag in arguments_of(each.applies)}
+        return set(self.settings_of(name)) - set(_own_arguments(self.form(name, offered))) - deciding
+
+    def meanings(self, name: str) -> dict[str, str]:
+        """What its fields say of their flags."""
+        return {
+            flag: each.meaning
+            for form in self.forms(name)
+            if has_fields(form)
+            for flag, each in settings_of(form).items()
+        }
+
+    def arguments(self, name: str) -> dict[str, inspect.Parameter]:
+        arguments = dict(_own_arguments(self[name]))
+        for variant in self._variants.get(self[name], ()):
+            deciding = {flag: each for flag, each in arguments_of(variant.applies).items() if flag != "topology"}
+            arguments |= deciding | _own_arguments(variant.method) | arguments
+        return arguments
+
+    def build(self, name: str, offered: Mapping[str, Any]) -> Algorithm:
+        """`offered` holds the flags, and what pcode supplies."""
+        flags = {**offered, **self._find(name)[1]}
+        form = self.form(name, flags | {"topology": flags["network"].topology})
+        algorithm = configure(form, flags) if has_fields(form) else call_with(form, flags)
+        require(isinstance(algorithm, Algorithm), f"--optimizer {name} must be a pcode.Algorithm.")
+        if has_fields(form):
+            for part in (algorithm, *groups_of(algorithm)):
+                part.network, part.progress, part.layout = flags["network"], flags["progress"], flags["layout"]
+            algorithm.start(flags["x"])
+        return algorithm
+
+
+algorithms = Algorithms()
 
 
 def trait(algorithm: str, name: str) -> Any:
     """What an algorithm declares of itself. One that is registered as a function has the defaults."""
-    return getattr(algorithms[algorithm], name, getattr(Algorithm, name))
+    return getattr(algorithms[algorithm], name, getattr(Method, name))
 
 
-def require_fit(name: str, topology: Topology) -> None:
-    """Refuse a graph on which the method is not valid."""
-    kinds = {"changing": topology.changes, "directed": topology.is_directed, "unbalanced": not topology.is_balanced}
-    needed = {kind for kind, has in kinds.items() if has}
-
-    def fits(other: str) -> bool:
-        return needed <= set(trait(other, "also_on"))
-
-    if not fits(name):
-        raise InputError(
-            f"--optimizer {name} is not valid on this graph, which is {' and '.join(sorted(needed))}. "
-            f"Use a fixed undirected graph whose links never fail, or one of: {', '.join(filter(fits, algorithms))}."
-        )
+def steps_in_lockstep(algorithm: str) -> bool:
+    """Whether every rank holds a block of nodes, and takes each step with the others."""
+    return trait(algorithm, "is_synchronous") and trait(algorithm, "runner") == "gossip"
 
 
-class Progress:
-    """How far the run has come. Iterations count from 1."""
-
-    def __init__(self, steps_per_epoch: int) -> None:
-        self.iteration = 0
-        self.counts_epochs = False  # whether anything has depended on the length of an epoch
-        self.steps_per_epoch = steps_per_epoch
-
-    @property
-    def epoch(self) -> float:
-        self.counts_epochs = True
-        return self.iteration / self.steps_per_epoch
-
-    def talks(self, local_step: int, turn_on_local_step_from: int) -> bool:
-        """Whether this iteration communicates: every H-th does, and all before the given epoch."""
-        return self.iteration % local_step == 0 or (
-            turn_on_local_step_from > 0 and self.epoch < turn_on_local_step_from
-        )
-
-    def decayed(self, value: float, divisor: float | None, epochs: Sequence[float] | None) -> float:
-        """`value`, divided once for each of the epochs that has been reached."""
-        return value / divisor ** sum(self.epoch >= epoch for epoch in epochs) if divisor and epochs else value
+@functools.lru_cache(maxsize=512)
+def _own_arguments(form: Any) -> dict[str, inspect.Parameter]:
+    if not has_fields(form):
+        return arguments_of(form)
+    return {
+        flag: inspect.Parameter(flag, inspect.Parameter.KEYWORD_ONLY, default=each.default, annotation=each.annotation)
+        for flag, each in settings_of(form).items()
+    }

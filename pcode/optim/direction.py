@@ -6,7 +6,6 @@ from typing import ClassVar
 
 import torch
 
-from pcode.errors import InputError
 from pcode.registry import Registry
 from pcode.rows import Rows
 
@@ -28,8 +27,6 @@ class Momentum(Direction):
     """M ← μM + Z; the direction is M, or Z + μM with Nesterov."""
 
     def __init__(self, x: Rows, momentum_factor: float, use_nesterov: bool) -> None:
-        if use_nesterov and not momentum_factor:
-            raise InputError("--use_nesterov needs a positive --momentum_factor.")
         self.mu, self.nesterov = momentum_factor, use_nesterov
         self.m = torch.zeros_like(x) if momentum_factor else None
 

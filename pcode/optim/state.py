@@ -1,38 +1,200 @@
 """An algorithm's state, found without its help: a tree of plain values, and the tensors that the tree names."""
 
 import collections
+import dataclasses
 import functools
 import inspect
+import io
+import random
 import sys
 import types
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 
-from pcode.errors import InputError
+from pcode.errors import InputError, require
 from pcode.network import FIXTURES, Heard, Network, PublicCopy
 from pcode.network.saving import heard_again
-from pcode.optim.base import Progress
+from pcode.optim.settings import Group, Progress, attributes_in_code, fields_of, has_fields
 from pcode.problems.oracle import Oracle
 from pcode.rows import Layout
 
 Tree = Any  # what JSON can hold
+Path = tuple[str, ...]  # of a part of the state: the attributes, keys and positions that lead to it
 _SEQUENCES = {kind.__name__: kind for kind in (list, tuple, set, collections.deque)}
-_FIXED = (*FIXTURES, Progress, Oracle, Layout, type, types.ModuleType, functools.partial)
+_FIXED = (*FIXTURES, Progress, Oracle, Layout, Group, type, types.ModuleType, functools.partial)
+_LEAVES = (torch.Tensor, np.ndarray, Heard, np.random.Generator, torch.Generator, bool, int, float, str, np.generic)
 _AS_BUILT = {"kind": "as built"}
+# Of the built-in methods in format 1: the helpers whose attributes are now the method's own, and the former names.
+_FORMER_HELPERS = ("on_links", "hybrid", "surplus", "gossip")
+_FORMER_NAMES = {"x_hat": "public", "y_hat": "public_tracker", "surplus": "s", "gossip_x": "0", "gossip_y": "1"}
+
+
+class HasState(Protocol):
+    """An algorithm, or what a runner keeps in its place."""
+
+    def gather_state(self) -> None: ...
+
+    def scatter_state(self) -> None: ...
+
+
+class State:
+    """All that `root` holds, of which `owner` is the algorithm. Make it before the first step.
+
+    A saved tree lists what the algorithm may hold but did not just then. So whatever else a resumed algorithm has,
+    and the tree lacks, is known to be new, and is refused: it would silently start again from its first value.
+    """
+
+    def __init__(self, root: Any, owner: HasState, network: Network) -> None:
+        self._root, self._owner, self._network = root, owner, network
+        parts = dict(_walk(root, (), set()))
+        self._made = set(parts)
+        self._place = next(path for path, value in parts.items() if value is owner)
+        assigned = attributes_in_code(type(owner), "STORE") - vars(owner).keys()
+        self._later = {(*self._place, name) for name in assigned}
+        self._unsaved = {path for path, value in parts.items() if _is_unsaved(value)}
+
+    def take(self) -> tuple[Tree, dict[str, torch.Tensor]]:
+        """The tensors are those in use, not copies. Every rank must call this together with the others."""
+        self._owner.gather_state()
+        tree, tensors = take_state(self._root)
+        absent = (self._made | self._later) - dict(_nodes(tree, ())).keys()
+        return tree | {"absent": sorted(absent)}, tensors
+
+    def require_whole(self, tree: Tree, source: str) -> None:
+        """It sends nothing, so ranks can agree on a refusal."""
+        saved = dict(_nodes(self._upgraded(tree), ()))
+        if "absent" in tree:
+            lacking = (self._made | self._later) - saved.keys() - set(map(tuple, tree["absent"]))
+        else:  # format 1 cannot tell a new entry of a list or dict from one that a step had removed
+            lacking = {path for path in self._made - saved.keys() if _kind(saved.get(path[:-1])) == "object"}
+        if names := self._names(lacking):
+            raise InputError(
+                f"{source} lacks state that {type(self._owner).__name__} has: {names}. "
+                "Resume with the code that it was saved by, or start a new run."
+            )
+        if names := self._names(self._unsaved):
+            raise InputError(
+                f"{source} lacks state that {type(self._owner).__name__} has: {names}. An iterator or such a random "
+                "generator cannot be saved. Count in a number, and draw from network.draws() or a NumPy Generator."
+            )
+
+    def put(self, tree: Tree, tensors: Mapping[str, torch.Tensor]) -> None:
+        """Fill the root in place. Objects that a step made must be of classes from the owner's module.
+
+        The caller then restores what else it has saved, and ends with the owner's `scatter_state`.
+        """
+        _Putter(tensors, self._network, self._owner).put(self._root, self._upgraded(tree))
+        live = dict(_walk(self._root, (), set()))
+        for path in map(tuple, tree.get("absent", ())):
+            if path in live and path[-1] in getattr(live[path[:-1]], "__dict__", ()):  # a step had deleted it
+                delattr(live[path[:-1]], path[-1])
+
+    def _upgraded(self, tree: Tree) -> Tree:
+        if "absent" in tree or not has_fields(type(self._owner)):
+            return tree
+        node = dict(_nodes(tree, ()))[self._place]
+        wanted = {*_attributes(self._owner), *(path[-1] for path in self._later)}
+        upgraded = node | {"fields": _from_format_1(node, wanted)}
+        if not self._place:
+            return upgraded
+        return tree | {"items": [upgraded if item is node else item for item in tree["items"]]}
+
+    def _names(self, paths: set[Path]) -> str:
+        topmost = sorted(path for path in paths if path[:-1] not in paths)
+        shown = [path[len(self._place) :] if path[: len(self._place)] == self._place else path for path in topmost]
+        return ", ".join(".".join(path) for path in shown[:10]) + (", …" if len(shown) > 10 else "")
 
 
 def take_state(root: Any) -> tuple[Tree, dict[str, torch.Tensor]]:
-    """The tensors are those in use, not copies. Every rank must call this together with the others."""
     taker = _Taker()
     return taker.take(root, "state"), taker.tensors
 
 
-def put_state(root: Any, tree: Tree, tensors: Mapping[str, torch.Tensor], network: Network, module: str) -> None:
-    """Fill a freshly built `root` in place. Objects made after construction must be of classes from `module`."""
-    _Putter(tensors, network, module).put(root, tree)
+def put_state(root: Any, tree: Tree, tensors: Mapping[str, torch.Tensor]) -> None:
+    """For something that holds nothing of the network, such as a direction on a server."""
+    _Putter(tensors, None, root).put(root, tree)
+
+
+def _from_format_1(node: Tree, wanted: set[str]) -> dict[str, Tree]:
+    """Algorithms then saved their settings too, and the built-in ones kept some state under other names."""
+    held = {name: part for name, part in node["fields"].items() if not (name in _FORMER_HELPERS and _branches(part))}
+    held |= {key: part for name in _FORMER_HELPERS for key, part in _branches(node["fields"].get(name)).items()}
+    if "gossip" in node["fields"]:  # DeTAG's two pairs, of which it held none between phases
+        held = {name: {"name": name, "kind": "tuple", "class": "tuple", "items": []} for name in "01"} | held
+    former = {name: _FORMER_NAMES.get(name, "") for name in wanted - held.keys()}
+    kept = {name: part for name, part in held.items() if name in wanted}  # in order: some refer to earlier ones
+    return kept | {name: held[was] for name, was in sorted(former.items()) if was in held}
+
+
+def _is_fixed(value: Any) -> bool:
+    return isinstance(value, _FIXED) or inspect.isroutine(value)
+
+
+def _is_unsaved(value: Any) -> bool:
+    """These move on, and do not show where they are."""
+    is_opaque = isinstance(value, Iterator) and not isinstance(value, io.IOBase) and not hasattr(value, "__dict__")
+    return is_opaque or type(value) in (random.Random, np.random.RandomState)
+
+
+def _settings(value: Any) -> set[str]:
+    """The fields that are no state: all but the direction, and any that a step changes."""
+    if not has_fields(type(value)):
+        return set()
+    return fields_of(type(value)).keys() - {"direction"} - attributes_in_code(type(value), "STORE")
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    """Slots count too, but not the standard library's."""
+    if hasattr(value, "__dict__"):
+        settings = _settings(value)
+        return {name: part for name, part in vars(value).items() if name not in settings}
+    is_standard = type(value).__module__.partition(".")[0] in sys.stdlib_module_names
+    slots = () if is_standard else (name for base in type(value).__mro__ for name in vars(base).get("__slots__", ()))
+    return {name: getattr(value, name) for name in slots if not name.startswith("__") and hasattr(value, name)}
+
+
+def _key_names(keys: Any) -> list[str]:
+    return [key if isinstance(key, str) else f"entry {i}" for i, key in enumerate(keys)]
+
+
+def _walk(value: Any, path: Path, seen: set[int]) -> Iterator[tuple[Path, Any]]:
+    """Each part of a live value's state."""
+    if _is_fixed(value):
+        return
+    yield path, value
+    if isinstance(value, _LEAVES) or id(value) in seen:
+        return
+    if isinstance(value, dict):
+        parts = dict(zip(_key_names(value), value.values(), strict=True))
+    elif isinstance(value, list | tuple | set | collections.deque):
+        parts = {str(i): item for i, item in enumerate(value)}
+    else:
+        parts = _attributes(value)
+    seen.add(id(value))
+    for name, part in parts.items():
+        yield from _walk(part, (*path, name), seen)
+
+
+def _nodes(tree: Tree, path: Path) -> Iterator[tuple[Path, Tree]]:
+    """The same for a saved one."""
+    yield path, tree
+    for name, branch in _branches(tree).items():
+        yield from _nodes(branch, (*path, name))
+
+
+def _kind(tree: Tree) -> str | None:
+    return tree["kind"] if isinstance(tree, dict) else None
+
+
+def _branches(tree: Tree) -> dict[str, Tree]:
+    if _kind(tree) == "dict":
+        return dict(zip(_key_names(tree["keys"]), tree["items"], strict=True))
+    if _kind(tree) in _SEQUENCES:
+        return {str(i): item for i, item in enumerate(tree["items"])}
+    return tree["fields"] if _kind(tree) == "object" else {}
 
 
 class _Taker:
@@ -44,7 +206,7 @@ class _Taker:
         value = value.item() if isinstance(value, np.generic) else value
         if value is None or isinstance(value, bool | int | float | str):
             return value
-        if isinstance(value, _FIXED) or inspect.isroutine(value):
+        if _is_fixed(value):
             return _AS_BUILT
         if id(value) in self._seen and not isinstance(value, tuple):
             return {"kind": "same", "name": self._seen[id(value)][0]}
@@ -62,21 +224,21 @@ class _Taker:
             return {"kind": "torch generator", "state": value.get_state().tolist()}
         if isinstance(value, dict):
             keys = [self.take(key, f"{name}.key {i}") for i, key in enumerate(value)]
-            names = [key if isinstance(key, str) else f"entry {i}" for i, key in enumerate(value)]
-            items = [self.take(item, f"{name}.{key}") for key, item in zip(names, value.values(), strict=True)]
+            entries = zip(_key_names(value), value.values(), strict=True)
+            items = [self.take(item, f"{name}.{key}") for key, item in entries]
             return {"kind": "dict", "keys": keys, "items": items}
         if kind := next((kind for kind, base in _SEQUENCES.items() if isinstance(value, base)), ""):
             items = [self.take(item, f"{name}.{i}") for i, item in enumerate(value)]
             return {"kind": kind, "class": type(value).__name__, "items": items}
-        if hasattr(value, "__dict__"):
-            fields = {key: self.take(item, f"{name}.{key}") for key, item in vars(value).items()}
+        if (attributes := _attributes(value)) or hasattr(value, "__dict__"):
+            fields = {key: self.take(item, f"{name}.{key}") for key, item in attributes.items()}
             return {"kind": "object", "class": type(value).__name__, "fields": fields}
         return _AS_BUILT
 
 
 class _Putter:
-    def __init__(self, tensors: Mapping[str, torch.Tensor], network: Network, module: str) -> None:
-        self._tensors, self._network, self._module = tensors, network, module
+    def __init__(self, tensors: Mapping[str, torch.Tensor], network: Network | None, owner: Any) -> None:
+        self._tensors, self._network, self._owner, self._module = tensors, network, owner, type(owner).__module__
         self._made: dict[str, Any] = {}
         self._filled: set[int] = set()
 
@@ -104,11 +266,7 @@ class _Putter:
         if kind == "torch generator":
             return (built or torch.Generator()).set_state(torch.tensor(tree["state"], dtype=torch.uint8))
         if kind == "object":
-            if type(built).__name__ != tree["class"]:
-                found: Any = self._class(tree)
-                built = self._made[tree["name"]] = found.__new__(found)
-            vars(built).update({key: self.put(vars(built).get(key), item) for key, item in tree["fields"].items()})
-            return built
+            return self._object(built, tree)
         if kind == "dict":
             built, keys = built if isinstance(built, dict) else {}, [self.put(None, key) for key in tree["keys"]]
             entries = {key: self.put(built.get(key), item) for key, item in zip(keys, tree["items"], strict=True)}
@@ -116,6 +274,22 @@ class _Putter:
             built.update(entries)
             return built
         return self._sequence(built if isinstance(built, _SEQUENCES[kind]) else None, tree)
+
+    def _object(self, built: Any, tree: dict[str, Any]) -> Any:
+        if built is not self._owner and type(built).__name__ != tree["class"]:
+            found: Any = self._class(tree)
+            built = self._made[tree["name"]] = found.__new__(found)
+            declared = dataclasses.fields(found) if dataclasses.is_dataclass(found) else ()
+            lacking = ", ".join(f.name for f in declared if f.init and f.name not in tree["fields"])
+            require(not lacking, f"The saved state lacks what a {tree['class']} has: {lacking}. Start a new run.")
+        before = _attributes(built)
+        for name, branch in tree["fields"].items():
+            value = self.put(before.get(name), branch)
+            if hasattr(built, "__dict__"):
+                vars(built)[name] = value
+            else:
+                object.__setattr__(built, name, value)
+        return built
 
     def _sequence(self, built: Any, tree: dict[str, Any]) -> Any:
         before = list(built or ())
@@ -134,11 +308,11 @@ class _Putter:
         if kind == "tensor" and is_alike and 0 not in built.stride():
             built.detach().copy_(saved)  # in place, so that views of it stay views
             return built
-        return heard_again(self._network, saved, kind, built)
+        return heard_again(self._network, saved, kind, built) if self._network else saved.clone()
 
     def _class(self, tree: dict[str, Any], built: Any = None) -> type:
         known = {"SimpleNamespace": types.SimpleNamespace, type(built).__name__: type(built)}
         found = known.get(tree["class"]) or getattr(sys.modules.get(self._module), tree["class"], None)
         if not isinstance(found, type) or (found.__module__ != self._module and tree["class"] not in known):
-            raise InputError(f"Cannot restore {tree['name']}, a {tree['class']}. Create it in the constructor.")
+            raise InputError(f"Cannot restore {tree['name']}, a {tree['class']}. Create it in `start`.")
         return found

@@ -53,15 +53,16 @@ def described(flag: Flag) -> str:
 
 
 def help_text() -> str:
-    width = max(60, min(shutil.get_terminal_size().columns, 120))
     lines = []
     for group, flags in groupby(FLAGS.values(), lambda flag: flag.group):
-        lines += ["", f"{group}:"]
-        for flag in flags:
-            default = f" [{shown_default(flag)}]" if shown_default(flag) else ""
-            head = f"  {spellings(flag):<30} "
-            lines += textwrap.wrap(described(flag) + default, width, initial_indent=head, subsequent_indent=" " * 33)
+        lines += ["", f"{group}:", *(help_of(flag) for flag in flags)]
     return "\n".join(lines)
+
+
+def help_of(flag: Flag) -> str:
+    width = max(60, min(shutil.get_terminal_size().columns, 120))
+    default, head = f" [{shown_default(flag)}]" if shown_default(flag) else "", f"  {spellings(flag):<30} "
+    return textwrap.fill(described(flag) + default or "-", width, initial_indent=head, subsequent_indent=" " * 33)
 
 
 def reference_page() -> str:
@@ -70,6 +71,7 @@ def reference_page() -> str:
         "",
         "Each is also a key of config files and a keyword of `pcode.run`. Every flag takes one value; booleans are",
         "true/false, yes/no or 1/0. A flag that is set but that the run does not use is listed in a notice.",
+        "A method may declare further flags of its own, which `pcode --optimizer NAME --help` explains.",
         "`make docs` writes this page from the declarations in `pcode/parameters/groups/`.",
     ]
     for group, flags in groupby(FLAGS.values(), lambda flag: flag.group):

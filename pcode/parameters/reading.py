@@ -13,7 +13,7 @@ from pcode.parameters import yaml_file
 from pcode.parameters.examples import own_or_example
 from pcode.parameters.settings import ALIASES, FLAGS, Settings
 
-Extras = Mapping[str, inspect.Parameter]  # the constructor arguments of users' parts
+Extras = Mapping[str, inspect.Parameter]  # the flags that parts declare for themselves
 
 NAMED_FILES = ("plugin", "graph_topology", "data", "test_data", "hostfile")
 _BY_LOWER_CASE = {name.lower(): name for name in FLAGS} | ALIASES
@@ -94,7 +94,7 @@ def validate(values: Mapping[str, Any], extras: Extras) -> Settings:
         if name in FLAGS:
             read[name] = _tidied(name, value)
         elif name in extras:
-            read[name] = _extra(extras[name], value, where)
+            read[name] = read_declared(extras[name], value, where)
         else:
             raise unknown_flag(name, extras, where)
     try:
@@ -121,7 +121,7 @@ def _tidied(name: str, value: Any) -> Any:
     return word if word in FLAGS[name].choices else value.strip()
 
 
-def _extra(argument: inspect.Parameter, value: Any, where: str) -> Any:
+def read_declared(argument: inspect.Parameter, value: Any, where: str = "") -> Any:
     """Read by its annotation, else as its default is, else as whatever it looks like."""
     kinds = [argument.annotation] if argument.annotation is not argument.empty else []
     if isinstance(argument.default, bool | int | float | str):

@@ -1,23 +1,29 @@
 """The terms of the objective that depend on the parameters alone."""
 
+from collections.abc import Sequence
+
 import torch
 
 from pcode.problems.problem import Problem
-from pcode.rows import Rows
+from pcode.rows import Layout, Rows
 
 
 class Regulariser:
     """(w/2)‖x‖² over the tensors that decay, and the non-convex α·Σ x²/(1 + x²) over all."""
 
-    def __init__(self, problem: Problem, weight_decay: float, nonconvex_penalty: float) -> None:
+    def __init__(self, layout: Layout, decayed: Sequence[bool], weight_decay: float, nonconvex_penalty: float) -> None:
         self.weight_decay, self.nonconvex_penalty = weight_decay, nonconvex_penalty
         self._decayed: list[slice] = []
-        for columns, decays in zip(problem.layout.columns, problem.decayed(), strict=True):
+        for columns, decays in zip(layout.columns, decayed, strict=True):
             if decays and self._decayed and self._decayed[-1].stop == columns.start:
                 self._decayed[-1] = slice(self._decayed[-1].start, columns.stop)
             elif decays:
                 self._decayed.append(columns)
-        self._all_decay = all(problem.decayed())
+        self._all_decay = all(decayed)
+
+    @classmethod
+    def of(cls, problem: Problem, weight_decay: float = 0.0, nonconvex_penalty: float = 0.0) -> "Regulariser":
+        return cls(problem.layout, problem.decayed(), weight_decay, nonconvex_penalty)
 
     def add_gradient(self, out: Rows, x: Rows, decay_at: Rows | None = None) -> None:
         if self.nonconvex_penalty:

@@ -6,22 +6,25 @@ from typing import Any
 
 import yaml
 
-from pcode.build.assemble import rehearse
 from pcode.build.devices import uses_gpu
 from pcode.build.memory import require_room_for_draft
-from pcode.build.plan import Plan, announce_unused, make_plan
+from pcode.build.plan import Plan, announce_unused, check_parts, make_plan
 from pcode.errors import require
 from pcode.parameters import FLAGS
 from pcode.runners.launcher import launch, place
 from pcode.runners.result import Result
-from pcode.runners.session import execute
+from pcode.runners.runner import Runner
+from pcode.runners.server.runner import ServerRunner
 from pcode.runners.watchers import Watcher, progress_bar
 from pcode.runs import RunFolder
-from pcode.runs.recorder import choose_folder, find_start, logging_on
+from pcode.runs.recorder import choose_folder, logging_on
+from pcode.runs.resume import start_in, with_stored_settings
 from pcode.transport.base import Transport
 from pcode.transport.connect import connect
 from pcode.transport.environment import current_world
 from pcode.transport.launch import Placement
+
+RUNNERS = {"gossip": Runner(), "server": ServerRunner()}
 
 
 def run(**flags: Any) -> Result:
@@ -49,8 +52,9 @@ def run(**flags: Any) -> Result:
 def prepare(flags: Mapping[str, Any], runs_here: bool = True) -> tuple[Plan, Placement | None]:
     """Check all that needs no data, and that a run of very many nodes fits this machine if it `runs_here`."""
     with logging_on(current_world().rank):
-        plan, placement = place(make_plan(flags, require_room_for_draft if runs_here else None))
-    rehearse(plan)
+        plan = make_plan(with_stored_settings(flags), require_room_for_draft if runs_here else None)
+        plan, placement = place(plan, runner_of(plan))
+    check_parts(plan)
     return plan, placement
 
 
@@ -59,15 +63,11 @@ def carry_out(
 ) -> Result:
     if placement:
         return launch(plan, placement, folder, watcher, collect)
-    return take_part(plan, transport_for(plan), folder, watcher, collect)
+    return runner_of(plan).execute(plan, transport_for(plan), folder, watcher, collect)
 
 
-def take_part(plan: Plan, transport: Transport, folder: Path | None, watcher: Watcher, collect: bool) -> Result:
-    if transport.size > 1 and plan.trait("has_roles"):
-        from pcode.runners.server import roles
-
-        return roles.execute(plan, transport, folder, watcher, collect)
-    return execute(plan, transport, folder, watcher, collect)
+def runner_of(plan: Plan) -> Runner:
+    return RUNNERS[plan.trait("runner")]
 
 
 def transport_for(plan: Plan) -> Transport:
@@ -83,7 +83,7 @@ def dry_run(plan: Plan) -> Result:
     shown = {name for name in plan.used | plan.given if name not in FLAGS or FLAGS[name].kind in ("result", "report")}
     settings = plan.settings.plain((shown | plan.given) - {"config", "dry_run"})
     if plan.settings.resume:
-        find_start(plan, RunFolder(plan.settings.resume), may_start_anew=True)
+        start_in(plan, RunFolder(plan.settings.resume), may_start_anew=True)
     if current_world().rank == 0:
         announce_unused(plan)
         print(yaml.safe_dump(settings, sort_keys=False, allow_unicode=True), end="")

@@ -25,7 +25,7 @@ class Evaluator:
         settings, problem = run.plan.settings, run.engine.problem
         self._run, self._settings, self._share = run, settings, run.post.transport.share
         self._is_on = not (settings.skip_eval or settings.train_fast)
-        regulariser = Regulariser(problem, settings.weight_decay, settings.nonconvex_penalty)
+        regulariser = Regulariser.of(problem, settings.weight_decay, settings.nonconvex_penalty)
         size = run.engine.scoring_size(settings.micro_batch_size or settings.node_batch_size)
         with run.post.transport.together():
             optimum = _optimum(run) if self._is_on else None
@@ -40,17 +40,14 @@ class Evaluator:
             if is_last or not settings.eval_consensus_only:
                 row |= self._scores(mean)
             row |= self._spread("consensus_error", run.x, mean)
-            if (tracker := getattr(run.algorithm, "tracker", None)) is not None:
+            if (tracker := run.tracker) is not None:
                 row |= self._spread("tracker_distance", tracker, run.post.mean(tracker))
         run.scoring_time += time.perf_counter() - start
         return row | self._share(self._times())[0]
 
     def _axes(self) -> Row:
         run, clock = self._run, self._run.network.clock
-        counts_epochs = run.progress.counts_epochs
-        scheduled = {f"current_{name}": float(value) for name, value in run.algorithm.scheduled().items()}
-        scheduled |= {name: float(value) for name, value in run.algorithm.measured().items()}
-        run.progress.counts_epochs = counts_epochs
+        own = {name: float(value) for name, value in run.columns().items()}
         return {
             "iteration": run.step,
             "epoch": run.step / run.timeline.steps_per_epoch,
@@ -60,7 +57,7 @@ class Evaluator:
             "wall_time": 0.0,
             "simulated_time": float(clock.times.max()) if clock else 0.0,
             "current_lr": float(np.ravel(run.rates.at(max(1, run.step)))[0]),
-            **self._share(scheduled)[0],
+            **self._share(own)[0],
         }
 
     def _times(self) -> Row:

@@ -17,6 +17,7 @@ from pcode.build.plan import Plan
 from pcode.errors import InputError, RunError, log, require
 from pcode.runners import signals
 from pcode.runners.result import Result
+from pcode.runners.runner import Runner
 from pcode.runners.watchers import Watcher
 from pcode.runs.identity import PACKAGE, file_digests
 from pcode.transport.environment import current_world
@@ -27,24 +28,19 @@ TAG = "@pcode "  # starts each line that rank 0 prints for the process that laun
 _OF_LAUNCH = {"hostfile", "python_path", "work_dir", "mpi_env"}
 
 
-def place(plan: Plan) -> tuple[Plan, Placement | None]:
+def place(plan: Plan, runner: Runner) -> tuple[Plan, Placement | None]:
     """The plan with its launch flags, and how to start its processes: None if it runs in those that exist."""
     settings, world = plan.settings, current_world()
     hosts = [] if world.size > 1 else _hosts(plan)
     is_spread = not all(host.is_this_machine for host in hosts)
-    n, has_roles = plan.topology.n, plan.trait("has_roles")
-    count = settings.processes or (world.size if world.size > 1 else n + has_roles if is_spread else 1)
-    if has_roles:
-        require(count == 1 or count > n, f"{n} workers and a server need {n + 1} processes or more, not {count}.")
-    else:
-        require(count <= n, f"There are {count} processes but only {n} nodes. Raise --n_nodes.")
+    spread = runner.processes_for(plan.topology.n) if is_spread else 1
+    count = settings.processes or (world.size if world.size > 1 else spread)
+    runner.require_processes(plan, count)
     require(
         world.size == 1 or count in (1, world.size),
         f"--processes is {count}, but {world.launcher} started {world.size}. Leave --processes out.",
     )
     if count > 1:
-        is_synchronous = plan.trait("is_synchronous")
-        require(is_synchronous, f"--optimizer {settings.optimizer} runs in one process only. Leave --processes out.")
         require(settings.backend != "nccl" or uses_gpu(settings), "--backend nccl needs GPUs. Use mpi or gloo.")
         plan = plan.using({"backend", "timeout"})
     plan = plan.using(device_flags(settings, count))

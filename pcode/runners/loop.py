@@ -10,7 +10,7 @@ from pcode.build.assemble import Run
 from pcode.errors import did_you_mean, log
 from pcode.runners import notices
 from pcode.runners.evaluation import Evaluator
-from pcode.runners.outputs import Keeper
+from pcode.runners.outputs import Outputs
 from pcode.runners.watchers import Watcher
 from pcode.runs.folder import AXES, Row
 from pcode.transport.base import AgreedError
@@ -35,9 +35,9 @@ class Loop:
     def ask_to_stop(self) -> None:
         self.asked_to_stop = True
 
-    def train(self, keeper: Keeper, watchers: Sequence[Watcher]) -> None:
+    def train(self, outputs: Outputs, watchers: Sequence[Watcher]) -> None:
         """Until the run has an outcome, or has saved on being asked to stop."""
-        run, self._keeper, self._watchers = self._run, keeper, watchers
+        run, self._outputs, self._watchers = self._run, outputs, watchers
         if self._first:
             self._record(self._first)
         elif self._is_spent() or self._starts_at_target:
@@ -46,19 +46,19 @@ class Loop:
         while run.outcome is None:
             evaluation = run.timeline.next_evaluation(run.step)
             check = (run.step // CHECK_EVERY + 1) * CHECK_EVERY
-            self._advance_to(min(evaluation, check, run.step + self._pace, self._keeper.next_duty()))
+            self._advance_to(min(evaluation, check, run.step + self._pace, self._outputs.next_duty()))
             is_last = self._is_spent()
             stops, saves, has_diverged = self._confer(is_last or run.step in (1, check), is_last)
             run.outcome = "diverged" if has_diverged else "finished" if is_last else None
             if run.outcome or run.step == evaluation:
                 self._record(self._evaluate(is_last=run.outcome is not None))
-            self._keeper.after_step(saves or stops)
+            self._outputs.after_step(saves or stops)
             if stops:
                 break
         run.network.settle()
 
     def _advance_to(self, last: int) -> None:
-        run, step_log, start, first = self._run, self._keeper.step_log, time.perf_counter(), self._run.step
+        run, step_log, start, first = self._run, self._outputs.step_log, time.perf_counter(), self._run.step
         while run.step < last:
             run.advance(is_scored=bool(step_log or self._settings.max_bits) or run.step + 1 == last)
             if step_log:
@@ -77,7 +77,7 @@ class Loop:
         if checks_loss:
             loss = float(run.oracle.scores["loss"].max())
             loss = math.inf if math.isnan(loss) or (is_last and not run.x.sum().isfinite()) else loss
-        own = self.asked_to_stop, self._keeper.is_overdue(), loss, self._pace
+        own = self.asked_to_stop, self._outputs.is_overdue(), loss, self._pace
         stops, saves, losses, paces = zip(*self._transport.share(own), strict=True)
         self._pace = min(paces)
         if run.loss_limit is None and math.isfinite(max(losses)):
@@ -96,7 +96,7 @@ class Loop:
         if any(self._transport.share(any(wishes))) or self._has_met_target(row) or self._settings.evaluate:
             run.outcome = run.outcome or "finished"
         run.rows.append(row)
-        self._keeper.after_evaluation()
+        self._outputs.after_evaluation()
         log.info("Step %d of %d: %s", run.step, run.timeline.steps, summary(row))
         self._has_warned = self._has_warned or notices.of_costly_scoring(run)
 

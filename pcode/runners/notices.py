@@ -12,7 +12,7 @@ def before_training(run: Run) -> None:
     plan, quality = run.plan, run.network.quality
     if plan.topology.n == 1 and "graph_topology" in plan.given and "n_nodes" not in plan.given:
         log.warning("This run has a single node, so it sends nothing. Set --n_nodes.")
-    is_default = "consensus_stepsize" in plan.used - plan.given and is_built_in(type(run.algorithm))
+    is_default = "consensus_stepsize" in plan.used - plan.given and is_built_in(plan.form)
     if is_default and plan.topology.n > 1 and quality is not None and 0 < quality < 0.3:
         log.warning(
             "The default --consensus_stepsize %g often diverges under compression this strong (δ = %.2g). Try %.2g.",

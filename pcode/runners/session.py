@@ -2,6 +2,7 @@
 
 import errno
 import traceback
+from collections.abc import Callable
 from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 from pathlib import Path
@@ -18,12 +19,14 @@ from pcode.rows import even_blocks
 from pcode.runners import notices, signals
 from pcode.runners.evaluation import mean_buffers
 from pcode.runners.loop import Loop
-from pcode.runners.outputs import Keeper, models_folder
+from pcode.runners.outputs import Outputs, models_folder
 from pcode.runners.predictions import write_predictions
 from pcode.runners.result import Result
 from pcode.runners.watchers import Watcher, dashboards
-from pcode.runs import RunFolder, checkpoints
-from pcode.runs.recorder import LogFile, Recorder, Start, find_start, logging_on
+from pcode.runs import RunFolder
+from pcode.runs.checkpoints import Checkpointer
+from pcode.runs.recorder import LogFile, Recorder, logging_on
+from pcode.runs.resume import Start, find_start, start_in
 from pcode.transport.base import AgreedError, Transport
 
 _OF_STORAGE = (
@@ -35,12 +38,14 @@ _OF_STORAGE = (
 )  # 0 is how checkpoints pass on safetensors' errors
 
 
-def execute(plan: Plan, transport: Transport, path: Path | None, watcher: Watcher, collect: bool = True) -> Result:
-    """Every rank calls this. With `collect`, the result has the parameters."""
+def execute(
+    plan: Plan, transport: Transport, path: Path | None, watcher: Watcher, collect: bool, kind: Callable[..., Run]
+) -> Result:
+    """Every rank calls this, with the `kind` of run to assemble. With `collect`, the result has the parameters."""
     with logging_on(transport.rank) as log_file, ExitStack() as cleanup:
         session = _Session(plan, transport, transport.share(path)[0], cleanup)
         try:
-            return session.run(watcher, log_file, collect)
+            return session.run(kind, watcher, log_file, collect)
         except BaseException as error:
             failure = _in_plain_words(error)
             session.fail(failure, watcher)
@@ -60,32 +65,34 @@ class _Session:
         )
         self._only_reads = plan.settings.evaluate and plan.settings.resume is not None
         self._folder = RunFolder(path) if path and not self._only_reads else None
-        self._recorder = Recorder(plan, path) if path and self._folder and transport.rank == 0 else None
+        self._recorder = Recorder(path) if path and self._folder and transport.rank == 0 else None
         if self._recorder:
             self._folder = self._recorder.folder
             cleanup.callback(self._recorder.release)
 
-    def run(self, watcher: Watcher, log_file: LogFile, collect: bool) -> Result:
-        plan, transport = self._plan, self._transport
-        announce_unused(plan)
-        start, is_over = self._find_start()
-        if is_over:
+    def run(self, kind: Callable[..., Run], watcher: Watcher, log_file: LogFile, collect: bool) -> Result:
+        announce_unused(self._plan)
+        start, transport = self._find_start(), self._transport
+        self._plan = plan = start.continuing(self._plan)
+        self._settings = plan.settings
+        if start.is_over:
             log.warning("The run in %s has ended already.", self._path)
-        if is_over and not start:
+        if start.is_over and not start.checkpoint:
             return self._stored_result()
         with transport.together():
-            self._require_places(is_fresh=not start)
+            self._require_places(is_fresh=not start.checkpoint)
             hardware = hardware_for(self._settings, even_blocks(plan.topology.n, transport.size)[transport.rank])
         for context in (generators_restored(), hardware.workers.running(), torch.no_grad()):
             self._cleanup.enter_context(context)
-        run = assemble(plan, transport, hardware)
-        if start:
-            checkpoints.restore(run, *start)
-        if is_over:
+        run = assemble(plan, transport, hardware, kind)
+        checkpointer = Checkpointer(run) if self._folder or start.checkpoint else None
+        if checkpointer and start.checkpoint:
+            checkpointer.restore(start.checkpoint, start.manifest)
+        if start.is_over:
             return self._stored_result(run, collect)
         if self._settings.evaluate:
             run.rows = []
-        self._train(run, start, watcher, log_file)
+        self._train(run, checkpointer, start, watcher, log_file)
         if self._settings.evaluate and (folder := self._settings.inference_dir or self._path):
             write_predictions(run, Path(folder))
         return self._result(run, collect)
@@ -105,14 +112,15 @@ class _Session:
             watcher.failed(error, text)
             self._transport.abort(2 if isinstance(error, InputError) else 1)
 
-    def _find_start(self) -> tuple[Start, bool]:
-        start, settings = None, self._settings
+    def _find_start(self) -> Start:
+        start = Start()
         with self._transport.together():
             if self._recorder:
-                start = self._recorder.claim()
-            elif self._transport.rank == 0 and settings.resume:
-                start = find_start(self._plan, RunFolder(settings.resume))
-        return self._transport.share((start, bool(self._recorder and self._recorder.is_over)))[0]
+                self._recorder.claim()
+                start = find_start(self._plan, self._recorder.folder)
+            elif self._transport.rank == 0 and self._settings.resume:
+                start = start_in(self._plan, RunFolder(self._settings.resume))
+        return self._transport.share(start)[0]
 
     def _require_places(self, is_fresh: bool) -> None:
         settings = self._settings
@@ -122,26 +130,29 @@ class _Session:
         if settings.evaluate and settings.inference_dir:
             require_place(Path(settings.inference_dir), "inference_dir", may_hold_models=True)
 
-    def _train(self, run: Run, start: Start, watcher: Watcher, log_file: LogFile) -> None:
+    def _train(
+        self, run: Run, checkpointer: Checkpointer | None, start: Start, watcher: Watcher, log_file: LogFile
+    ) -> None:
         loop = Loop(run)
         notices.before_training(run)
         if self._recorder:
-            self._recorder.begin()
+            self._recorder.begin(run.plan)
             log_file.write_to(self._recorder.folder.log_path)
-        keeper = Keeper(run, self._folder, start[0] if start and start[0].name.startswith("step") else None)
+        latest = start.checkpoint if start.checkpoint and start.checkpoint.name.startswith("step") else None
+        outputs = Outputs(run, self._folder, checkpointer, latest)
         watchers = [] if self._transport.rank else [watcher, *dashboards(self._settings, self._path, run.step)]
-        for close in (keeper.close, *(board.close for board in watchers[1:])):
+        for close in (outputs.close, *(board.close for board in watchers[1:])):
             self._cleanup.callback(close)
         with signals.deferred(loop.ask_to_stop) if self._folder or self._transport.size > 1 else nullcontext():
-            loop.train(keeper, watchers)
+            loop.train(outputs, watchers)
             if run.outcome is None:
                 how = f" Go on with --resume {self._path}" if self._folder else ""
                 raise signals.Interrupted(f"Stopped at step {run.step}.{how}")
-            keeper.finish()
+            outputs.finish()
             notices.after_training(run)
             if self._recorder:
                 self._recorder.end(run.outcome, evaluations=len(run.rows))
-            keeper.tidy()
+            outputs.tidy()
 
     def _result(self, run: Run, collect: bool) -> Result:
         result = Result(run.outcome or "", self._settings.plain(self._plan.used), self._path, _rows=run.rows)

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 
 from pcode.build.plan import make_plan
 from pcode.errors import InputError, RunError, console, log
-from pcode.runners.api import take_part, transport_for
+from pcode.runners.api import runner_of, transport_for
 from pcode.runners.launcher import TAG
 from pcode.runners.watchers import Watcher
 from pcode.transport import daemon
@@ -56,7 +56,7 @@ def main(order: dict[str, Any]) -> int:
         return 2
     log.addHandler(reporter)
     try:
-        result = take_part(
+        result = runner_of(plan).execute(
             plan, transport, order["folder"] and Path(order["folder"]), reporter, bool(order["parameters"])
         )
     except KeyboardInterrupt as error:

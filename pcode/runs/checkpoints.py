@@ -19,39 +19,74 @@ from pcode.build.timeline import Timeline
 from pcode.durable import replacing, write_text
 from pcode.errors import InputError, log
 from pcode.network.saving import common_state, restore_common_state, row_starts
-from pcode.optim.state import put_state, take_state
+from pcode.optim.state import State
 
-FORMAT = 1
+FORMAT = 2
 Manifest = dict[str, Any]  # the contents of state.json
+_OF_THE_RUN = ("wall_time", "scoring_time", "loss_limit", "rows")
 
 
-def save(run: Run, folder: Path) -> None:
-    """Each rank writes its own nodes, so nothing is gathered."""
-    transport, block = run.post.transport, run.post.blocks[run.post.transport.rank]
-    run.network.settle()
-    run.algorithm.gather_state()
-    tree, tensors = take_state(_roots(run))
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"nodes-{block.start}-{block.stop - 1}.safetensors"
-    with replacing(path) as draft:
-        try:
-            save_file(dict(_apart(tensors)), draft, metadata={"tree": json.dumps(tree)})
-        except SafetensorError as error:
-            raise OSError(0, str(error), str(path)) from None
-    own = {"name": path.name, "start": block.start, "stop": block.stop, "crc32": _crc32(path)}
-    files, samples = zip(*transport.share((own, run.oracle.samples)), strict=True)
-    if transport.rank == 0:
-        manifest = {
-            "format": FORMAT,
-            "step": run.step,
-            "files": files,
-            "timeline": dataclasses.asdict(run.timeline),
-            "samples": sum(samples),
-            "network": common_state(run.network),
-            "phases": run.post.watch.seconds,
-            **{name: getattr(run, name) for name in ("wall_time", "scoring_time", "loss_limit", "rows")},
+class Checkpointer:
+    """Saves and restores one run, on each of its ranks. Make it before the first step."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._root: dict[str, Any] = {
+            "x": run.x,
+            "buffers": run.engine.buffers,
+            "bits": run.network.meter.bits,
+            "algorithm": run.stateful,
         }
-        write_text(folder / "state.json", json.dumps(manifest))
+        self._state = State(self._root, run.stateful, run.network)
+
+    def save(self, folder: Path) -> None:
+        """Each rank writes its own nodes, so nothing is gathered."""
+        run, transport = self._run, self._run.post.transport
+        block = run.post.blocks[transport.rank]
+        run.network.settle()
+        tree, tensors = self._state.take()
+        folder.mkdir(parents=True, exist_ok=True)
+        path = folder / f"nodes-{block.start}-{block.stop - 1}.safetensors"
+        with replacing(path) as draft:
+            try:
+                save_file(dict(_apart(tensors)), draft, metadata={"tree": json.dumps(tree)})
+            except SafetensorError as error:
+                raise OSError(0, str(error), str(path)) from None
+        own = {"name": path.name, "start": block.start, "stop": block.stop, "crc32": _crc32(path)}
+        files, samples = zip(*transport.share((own, run.oracle.samples)), strict=True)
+        if transport.rank == 0:
+            manifest = {
+                "format": FORMAT,
+                "step": run.step,
+                "files": files,
+                "timeline": dataclasses.asdict(run.timeline),
+                "samples": sum(samples),
+                "network": common_state(run.network),
+                "phases": run.post.watch.seconds,
+                **{name: getattr(run, name) for name in _OF_THE_RUN},
+            }
+            write_text(folder / "state.json", json.dumps(manifest))
+
+    def restore(self, folder: Path, manifest: Manifest) -> None:
+        """From any number of ranks."""
+        run, bits = self._run, self._run.network.meter.bits
+        with run.post.transport.together():
+            tree, tensors = _own_part(run, folder, manifest["files"])
+            if tensors["state.x"].shape != run.x.shape:
+                raise InputError(f"The checkpoint {folder} is of another model or number of nodes.")
+            self._state.require_whole(tree, f"The checkpoint {folder}")
+        run.progress.iteration = manifest["step"]
+        run.network.begin_step(run.step)
+        restore_common_state(run.network, manifest["network"])
+        self._state.put(tree, tensors)
+        restore_common_state(run.network, manifest["network"])  # refilling the public copies has touched the clock
+        bits[:], self._root["bits"] = self._root["bits"], bits
+        run.oracle.samples = 0 if run.post.transport.rank else manifest["samples"]
+        run.post.watch.seconds.update(manifest["phases"])
+        for name in _OF_THE_RUN:
+            setattr(run, name, manifest[name])
+        run.follow(Timeline(**manifest["timeline"]).lengthened(run.plan.settings))
+        run.stateful.scatter_state()
 
 
 def latest_good(root: Path) -> tuple[Path, Manifest] | None:
@@ -95,31 +130,6 @@ def read_manifest(folder: Path) -> Manifest:
     if damaged:
         raise DamagedError(f"The checkpoint {folder} is damaged: {damaged[0]} is not as it was written.")
     return manifest
-
-
-def restore(run: Run, folder: Path, manifest: Manifest) -> None:
-    """From any number of ranks."""
-    with run.post.transport.together():
-        tree, tensors = _own_part(run, folder, manifest["files"])
-        if tensors["state.x"].shape != run.x.shape:
-            raise InputError(f"The checkpoint {folder} is of another model or number of nodes.")
-    run.progress.iteration = manifest["step"]
-    run.network.begin_step(run.step)
-    restore_common_state(run.network, manifest["network"])
-    roots = _roots(run)
-    put_state(roots, tree, tensors, run.network, type(run.algorithm).__module__)
-    restore_common_state(run.network, manifest["network"])  # refilling the public copies has touched the clock
-    run.network.meter.bits[:] = roots["bits"]
-    run.oracle.samples = 0 if run.post.transport.rank else manifest["samples"]
-    run.post.watch.seconds.update(manifest["phases"])
-    for name in ("wall_time", "scoring_time", "loss_limit", "rows"):
-        setattr(run, name, manifest[name])
-    run.follow(Timeline(**manifest["timeline"]).lengthened(run.plan.settings))
-    run.algorithm.scatter_state()
-
-
-def _roots(run: Run) -> dict[str, Any]:
-    return {"x": run.x, "buffers": run.engine.buffers, "bits": run.network.meter.bits, "algorithm": run.algorithm}
 
 
 def _own_part(run: Run, folder: Path, files: list[dict[str, Any]]) -> tuple[Any, dict[str, torch.Tensor]]:

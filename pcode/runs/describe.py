@@ -1,12 +1,13 @@
 """The graph and the split of a stored run, built again for drawing."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from pcode.build.plan import make_plan
 from pcode.build.workload import build_problem, split
-from pcode.errors import InputError, log
+from pcode.errors import InputError, silenced
 from pcode.parameters import FLAGS
 from pcode.problems.engines.replica import generators_restored
 from pcode.runs import RunFolder
@@ -18,7 +19,7 @@ _DRAWN = ("Graph", "Data")
 
 def graph_and_split(folder: Path | str) -> tuple[Topology | None, np.ndarray | None]:
     """The graph, and each node's count of each class. None for what needs a plugin, a download or a missing file."""
-    record, silenced = RunFolder(folder).read_record(), log.disabled
+    record = RunFolder(folder).read_record()
     objects = record.get("objects", ())
     names = [name for name in record.get("used", ()) if name in FLAGS and FLAGS[name].group in _DRAWN]
     values = {name: record["settings"][name] for name in [*names, "manual_seed", "batch_size"]}
@@ -28,16 +29,11 @@ def graph_and_split(folder: Path | str) -> tuple[Topology | None, np.ndarray | N
     common = {"optimizer": "sgp", "arch": "logistic_regression"}
     of_graph = {name: value for name, value in values.items() if FLAGS[name].group != "Data"}
     topology = counts = None
-    log.disabled = True
-    try:
+    with silenced(), suppress(InputError):
         if "graph_topology" not in objects:
             topology = make_plan(of_graph | common).topology
         if "problem" not in objects:
             counts = _class_counts({**values, **common, "graph_topology": "complete"})
-    except InputError:
-        pass
-    finally:
-        log.disabled = silenced
     return topology, counts
 
 

@@ -11,27 +11,25 @@ import sys
 from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 
-from pcode.build.parts import REGISTRIES
+from pcode.build.plan import REGISTRIES, Plan
 from pcode.build.plugins import code_of
+from pcode.optim import algorithms
 from pcode.problems.samples import TensorSamples
 from pcode.registry import is_built_in
 from pcode.workloads.recommenders.ratings import files_read
-
-if TYPE_CHECKING:
-    from pcode.build.plan import Plan
 
 PACKAGE = Path(__file__).parent.parent
 _NO_PART_OF_A_RUN = ("cli", "experiments", "plots", "gp")
 
 
-def code_version(plan: "Plan") -> str:
+def code_version(plan: Plan) -> str:
     """Changes with the code of this run, but not with that of other algorithms or of plugins that it does not use."""
-    factories = [registry[name] for registry, name in plan.parts]
+    factories = [registry[name] for registry, name in plan.parts] + algorithms.forms(plan.settings.optimizer)[1:]
     chosen = {factory.__module__ for factory in factories}
     defining = {registry[name].__module__ for registry in REGISTRIES for name in registry}
     pieces, covered = [_shared_code()], set()
@@ -48,7 +46,7 @@ def code_version(plan: "Plan") -> str:
     return _digest(pieces)[:12]
 
 
-def file_digests(plan: "Plan") -> dict[str, str]:
+def file_digests(plan: Plan) -> dict[str, str]:
     """For each flag that names a file or folder which the run reads. Folders go by their files' names and sizes."""
     settings = plan.settings
     paths = {registry.flag: name for registry, name in plan.parts if registry.is_file(name)}
@@ -62,7 +60,7 @@ def file_digests(plan: "Plan") -> dict[str, str]:
     return digests
 
 
-def object_digests(plan: "Plan") -> dict[str, str]:
+def object_digests(plan: Plan) -> dict[str, str]:
     """For each object given in memory. A Problem goes by its training tensors, or a Dataset's length."""
     arrays: dict[str, list[Any]] = {}
     if problem := plan.objects.get("problem"):

@@ -1,4 +1,8 @@
-"""One writer for each folder. Not flock, which may do nothing on NFS: a file that only one can create."""
+"""One writer for each folder. Not flock, which may do nothing on NFS: a file that only one can create.
+
+Nor filelock's SoftFileLease, which must watch another host's claim for a whole period before it knows that it has
+lapsed. `pcode.load`, a sweep and a requeued job need to tell a dead run from a live one at a glance.
+"""
 
 import os
 import secrets

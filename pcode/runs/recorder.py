@@ -1,4 +1,4 @@
-"""A run's hold on its folder: choosing it, finding where to go on from, and keeping run.json and log.txt."""
+"""A run's hold on its folder: choosing it, taking it, and keeping run.json and log.txt."""
 
 import logging
 import re
@@ -11,12 +11,10 @@ from typing import Any
 
 from pcode.build.plan import Plan
 from pcode.errors import InputError, log, require
-from pcode.runs import RunFolder, checkpoints
+from pcode.runs import RunFolder
 from pcode.runs.folder import ENDED
 from pcode.runs.identity import code_version, file_digests, object_digests, provenance
-from pcode.runs.resume import BUDGETS, changed_settings, smaller_budgets
 
-Start = tuple[Path, checkpoints.Manifest] | None
 NEEDS_FOLDER = ("checkpoint_every", "save_all_models", "save_some_models", "log_steps", "tensorboard", "max_restarts")
 
 
@@ -42,17 +40,15 @@ def choose_folder(plan: Plan, always: bool) -> Path | None:
 
 
 class Recorder:
-    """Rank 0 has it. Entering takes the folder; nothing in it changes until `begin`."""
+    """Rank 0 has it. `claim` takes the folder; nothing in it changes until `begin`."""
 
-    def __init__(self, plan: Plan, path: Path) -> None:
+    def __init__(self, path: Path) -> None:
         self.folder = RunFolder(path)
-        self.is_over = False  # whether the folder holds this very run, ended
-        self._plan = plan
         self._record: dict[str, Any] = {}
         self._made: list[Path] = []
 
-    def claim(self) -> Start:
-        folder, settings = self.folder, self._plan.settings
+    def claim(self) -> None:
+        folder = self.folder
         self._made = [path for path in (folder.path, *folder.path.parents) if not path.exists()]
         try:
             folder.path.mkdir(parents=True, exist_ok=True)
@@ -61,29 +57,9 @@ class Recorder:
         except OSError as error:
             raise InputError(f"Cannot write to {folder.path}: {error.strerror}. Choose another --out.") from None
         require(is_ours, f"{folder.path} is in use by {folder.lease.holder() or 'another run'}. Choose another --out.")
-        source = RunFolder(settings.resume) if settings.resume else folder
-        if source.path.resolve() != folder.path.resolve() and not folder.holds_run:
-            self._require_unoccupied()
-            return find_start(self._plan, source)
-        if not folder.holds_run:
-            self._require_unoccupied()
-            return None
-        record = folder.read_record()
-        is_asked = settings.resume is not None and source.path.resolve() == folder.path.resolve()
-        if record["status"] in ENDED and not (is_asked and settings.checkpoint_index is None):
-            longer = f", or lengthen that run with --resume {folder.path}" if record["status"] == "finished" else "."
-            raise InputError(
-                f"{folder.path} holds a {record['status']} run, which is never overwritten. "
-                f"Choose another --out{longer}"
-            )
-        self.is_over = record["status"] == "diverged" or (
-            record["status"] == "finished" and not self._has_new_budget(record)
-        )
-        start = find_start(self._plan, folder, may_start_anew=record["status"] != "finished" or self.is_over)
-        return start if start or is_asked or not settings.resume else find_start(self._plan, source)
 
-    def begin(self) -> None:
-        plan, self._made = self._plan, []
+    def begin(self, plan: Plan) -> None:
+        self._made = []
         self._record = {
             "status": "running",
             "error": None,
@@ -112,39 +88,6 @@ class Recorder:
         for path in self._made:  # a run that was refused leaves nothing behind
             with suppress(OSError):
                 path.rmdir()
-
-    def _has_new_budget(self, record: dict[str, Any]) -> bool:
-        return any(record["settings"].get(name) != getattr(self._plan.settings, name) for name in BUDGETS)
-
-    def _require_unoccupied(self) -> None:
-        for path in (self.folder.metrics_path, self.folder.checkpoints_path):
-            require(not path.exists(), f"{path} exists, and this run would overwrite it. Choose another --out.")
-
-
-def find_start(plan: Plan, source: RunFolder, may_start_anew: bool = False) -> Start:
-    """The checkpoint of `source` to go on from, once the plan is known to be of the same run."""
-    record, index = source.read_record(), plan.settings.checkpoint_index
-    if index is not None and source.path.resolve() == Path(plan.settings.resume or "").resolve():
-        path = source.checkpoints_path / f"epoch-{index}"
-        require(path.is_dir(), f"{path} does not exist. --save_all_models and --save_some_models keep such epochs.")
-        start: Start = path, checkpoints.read_manifest(path)
-    else:
-        start = checkpoints.latest_good(source.checkpoints_path)
-    changes = smaller_budgets(record, plan.settings, start[1] if start else None)
-    changes += changed_settings(record, plan.settings, plan.used, file_digests(plan))
-    objects, before = object_digests(plan), record.get("objects", {})
-    changes += [f"the {name} in memory" for name in {**objects, **before} if objects.get(name) != before.get(name)]
-    require(
-        not changes,
-        f"{source.path} holds a run with other settings: {'; '.join(changes)}. "
-        "Only the budget may grow. To start afresh, leave out --resume and choose another --out.",
-    )
-    require(start or may_start_anew, f"{source.path} has no whole checkpoint to go on from.")
-    if record.get("code_version") != code_version(plan):
-        log.warning("The code has changed since the run in %s began.", source.path)
-    if record["status"] not in ENDED:
-        log.warning("Going on with the run in %s from step %d.", source.path, start[1]["step"] if start else 0)
-    return start
 
 
 class LogFile(logging.Handler):

@@ -1,14 +1,22 @@
-"""The settings of a run that goes on: the stored ones, which may change only where no result can tell."""
+"""Going on with a stored run: under which settings, from which checkpoint, and what is refused.
+
+`with_stored_settings` runs before the plan is made, and `find_start` after. checkpoints.py then reads the files, and
+pcode/optim/state.py puts an algorithm's attributes back.
+"""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pcode.errors import InputError, log
-from pcode.parameters import FLAGS, Settings
-from pcode.parameters.reading import canonical, layered
-from pcode.runs import RunFolder
+from pcode.build.plan import Plan, objects_among
+from pcode.errors import InputError, log, require
+from pcode.parameters import FLAGS, Settings, result_settings
+from pcode.parameters.reading import canonical, layered, validate, with_config
+from pcode.runs import checkpoints
+from pcode.runs.folder import ENDED, RunFolder
+from pcode.runs.identity import code_version, file_digests, object_digests
 
 BUDGETS = ("num_epochs", "num_iterations", "max_bits", "target_value", "target_metric", "evaluate")
 PATHS = ("data", "test_data", "graph_topology", "data_dir", "model_dir")
@@ -27,12 +35,28 @@ _KEPT = (
 )
 
 
-def with_stored_settings(values: Mapping[str, Any], objects: Collection[str]) -> Mapping[str, Any]:
+@dataclass(frozen=True)
+class Start:
+    """Where a run begins: at step 0, unless it has a checkpoint."""
+
+    checkpoint: Path | None = None
+    manifest: checkpoints.Manifest = field(default_factory=dict)
+    unused: dict[str, Any] = field(default_factory=dict)  # flags that the run does not use, as they were when it began
+    is_over: bool = False  # whether the folder holds this very run, ended
+
+    def continuing(self, plan: Plan) -> Plan:
+        """An unused flag keeps its first value, so that it cannot even shift a random draw."""
+        return replace(plan, settings=plan.settings.model_copy(update=self.unused)) if self.unused else plan
+
+
+def with_stored_settings(values: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The flags, laid over those that the run which they `resume` was given."""
+    values = with_config(values)
     if not values.get("resume"):
         return values
     folder = RunFolder(Path(values["resume"]).expanduser())
     record = folder.read_record()
-    if missing := sorted(set(record.get("objects", ())) - set(objects)):
+    if missing := sorted(set(record.get("objects", ())) - set(objects_among(values))):
         raise InputError(
             f"The run in {folder.path} had {' and '.join(missing)} in memory. Pass them to pcode.run again."
         )
@@ -58,26 +82,82 @@ def with_stored_settings(values: Mapping[str, Any], objects: Collection[str]) ->
     return layered(stored, values)
 
 
-def changed_settings(
-    record: Mapping[str, Any], settings: Settings, used: Collection[str], files: Mapping[str, str]
-) -> list[str]:
+def find_start(plan: Plan, folder: RunFolder) -> Start:
+    """Of a run that is to write to `folder`, and holds its lease. The same command again goes on by itself."""
+    settings = plan.settings
+    source = RunFolder(settings.resume) if settings.resume else folder
+    is_own = source.path.resolve() == folder.path.resolve()
+    if not folder.holds_run:
+        for path in (folder.metrics_path, folder.checkpoints_path):
+            require(not path.exists(), f"{path} exists, and this run would overwrite it. Choose another --out.")
+        return Start() if is_own else start_in(plan, source)
+    record, is_asked = folder.read_record(), is_own and settings.resume is not None
+    if record["status"] in ENDED and not (is_asked and settings.checkpoint_index is None):
+        longer = f", or lengthen that run with --resume {folder.path}" if record["status"] == "finished" else "."
+        raise InputError(
+            f"{folder.path} holds a {record['status']} run, which is never overwritten. Choose another --out{longer}"
+        )
+    has_new_budget = any(record["settings"].get(name) != getattr(settings, name) for name in BUDGETS)
+    is_over = record["status"] == "diverged" or (record["status"] == "finished" and not has_new_budget)
+    start = start_in(plan, folder, may_start_anew=record["status"] != "finished" or is_over)
+    return replace(start if start.checkpoint or is_own else start_in(plan, source), is_over=is_over)
+
+
+def start_in(plan: Plan, source: RunFolder, may_start_anew: bool = False) -> Start:
+    """The checkpoint of `source` to go on from, once the plan is known to be of the same run."""
+    record, index = source.read_record(), plan.settings.checkpoint_index
+    if index is not None and source.path.resolve() == Path(plan.settings.resume or "").resolve():
+        path = source.checkpoints_path / f"epoch-{index}"
+        require(path.is_dir(), f"{path} does not exist. --save_all_models and --save_some_models keep such epochs.")
+        start = Start(path, checkpoints.read_manifest(path))
+    else:
+        start = Start(*checkpoints.latest_good(source.checkpoints_path) or ())
+    changes = _smaller_budgets(record, plan.settings, start.manifest) + changed_settings(record, plan)
+    objects, before = object_digests(plan), record.get("objects", {})
+    changes += [f"the {name} in memory" for name in {**objects, **before} if objects.get(name) != before.get(name)]
+    require(
+        not changes,
+        f"{source.path} holds a run with other settings: {'; '.join(changes)}. "
+        "Only the budget may grow. To start afresh, leave out --resume and choose another --out.",
+    )
+    require(start.checkpoint or may_start_anew, f"{source.path} has no whole checkpoint to go on from.")
+    if record.get("code_version") != code_version(plan):
+        log.warning("The code has changed since the run in %s began.", source.path)
+    if record["status"] not in ENDED:
+        log.warning("Going on with the run in %s from step %d.", source.path, start.manifest.get("step", 0))
+    return replace(start, unused=_unused_as_begun(record, plan)) if start.checkpoint else start
+
+
+def changed_settings(record: Mapping[str, Any], plan: Plan) -> list[str]:
     """Each change that would alter the result, in words. Budgets are judged apart."""
-    stored, now, changes = record["settings"], settings.plain(), []
+    stored, now, files, changes = record["settings"], plan.settings.plain(), file_digests(plan), []
+    acting = _acting(record, plan)
     for name in dict.fromkeys([*now, *stored]):
+        before = stored.get(name, Settings.plain_default(name))
         if name in files and name in record.get("files", {}):
-            if files[name] != record["files"][name]:
-                changes.append(f"the contents of {now[name]} (--{name})")
-            continue
-        before = stored.get(name, settings.plain_default(name))
-        is_in_use = name in used or name in record.get("used", stored)
-        if not is_in_use or before == now.get(name) or name in BUDGETS:
-            continue
-        if name not in FLAGS or FLAGS[name].kind == "result" or name == "log_eval":
+            changes += [f"the contents of {now[name]} (--{name})"] if files[name] != record["files"][name] else []
+        elif name in acting and before != now.get(name) and _must_stay(name):
             changes.append(f"--{name} {before} → {now.get(name)}")
     return changes
 
 
-def smaller_budgets(record: Mapping[str, Any], settings: Settings, manifest: Mapping[str, Any] | None) -> list[str]:
+def _acting(record: Mapping[str, Any], plan: Plan) -> set[str]:
+    return {*plan.used, *record.get("used", record["settings"])} - plan.idle
+
+
+def _must_stay(name: str) -> bool:
+    return name not in BUDGETS and (name not in FLAGS or FLAGS[name].kind == "result" or name == "log_eval")
+
+
+def _unused_as_begun(record: Mapping[str, Any], plan: Plan) -> dict[str, Any]:
+    stored, now = record["settings"], plan.settings.plain()
+    unused = set(result_settings(stored)) - _acting(record, plan) - set(BUDGETS)
+    changed = {name: stored[name] for name in unused if stored[name] != now[name]}
+    settings = validate(changed, {})
+    return {name: getattr(settings, name) for name in changed}
+
+
+def _smaller_budgets(record: Mapping[str, Any], settings: Settings, manifest: checkpoints.Manifest) -> list[str]:
     """A budget that was raised may be lowered again, but not below the first, nor below what has been spent."""
     stored, name = record["settings"], "num_epochs" if settings.stop_criteria == "epoch" else "num_iterations"
     least = stored.get(name, 0)

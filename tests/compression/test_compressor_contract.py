@@ -6,12 +6,12 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pcode import rows
 from pcode.compression import Compressor, compressors
 from pcode.compression.build import build_codec
 from pcode.compression.check import check_compressor
 from pcode.compression.wire import DamagedMessage
 from pcode.errors import InputError
+from pcode.kernels import dispatch
 from pcode.randomness import Draws, Key
 from pcode.rows import Layout
 
@@ -49,7 +49,7 @@ def test_torch_path_gives_the_values_of_the_numpy_path(name, flags, monkeypatch)
         return packed, target
 
     with_numpy = outcome()
-    monkeypatch.setattr(rows, "NUMPY_DEVICES", set())
+    monkeypatch.setattr(dispatch, "TUNED_DEVICES", set())
     assert all(map(torch.equal, outcome(), with_numpy))
 
 

@@ -9,6 +9,7 @@ from torch import nn, optim
 import pcode
 from pcode.distributed import DistributedOptimizer, rank
 from pcode.optim import algorithms
+from pcode.optim.base import steps_in_lockstep
 
 LR, DECAY, STEPS_PER_EPOCH = 0.05, 0.01, 2
 LOCAL_OPTIMIZERS = {"sgd": optim.SGD, "adam": optim.Adam, "adamw": optim.AdamW, "adagrad": optim.Adagrad}
@@ -37,7 +38,7 @@ def sample_trials():
 
 
 def all_trials():
-    names = [name for name in algorithms if algorithms[name].is_synchronous and not algorithms[name].has_roles]
+    names = [name for name in algorithms if steps_in_lockstep(name)]
     forms = [(name, form) for name in names for form in range(len(algorithms[name].examples))]
     return [trial(name, form) for name, form in forms if name != "all_reduce"]
 

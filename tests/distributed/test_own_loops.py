@@ -10,8 +10,10 @@ import pytest
 import torch
 from all_reduce_cases import CASES
 from loops import distance, flat, loss_on, new_model, train
+from runs import SMALL
 from torch import nn, optim
 
+import pcode
 from pcode.distributed import DistributedOptimizer, broadcast, mean_over_ranks
 from pcode.errors import InputError
 from pcode.optim import Algorithm, algorithms
@@ -175,6 +177,25 @@ def test_a_flag_that_cannot_act_is_named(caplog):
     assert "gnsd does not use comm_op, consensus_stepsize" in caplog.text
 
 
+def test_compact_indices_act_as_in_a_run(register, caplog):
+    """Here the method that draws masks has no --compress_ratio to show for it."""
+    sends_indices = []
+
+    class Masking(Algorithm):
+        drop: float = 0.5
+
+        def start(self, x):
+            sends_indices.append(self.network._wiring.sends_mask_indices)
+
+        def step(self, x, gradient, lr):
+            self.network.links.masked(self.drop).differences(x).add_to(x, -0.3)
+
+    name = register(algorithms, Masking)
+    DistributedOptimizer(optim.SGD(new_model().parameters()), name, compact_indices=True)
+    pcode.run(**SMALL, optimizer=name, compact_indices=True)
+    assert sends_indices == [False, False] and "compact_indices" not in caplog.text
+
+
 def test_step_hooks_still_run():
     model, calls = new_model(), []
     optimizer = DistributedOptimizer(optim.SGD(model.parameters()))
@@ -183,7 +204,8 @@ def test_step_hooks_still_run():
     assert len(calls) == 2
 
 
-def test_a_state_of_format_1_still_resumes():
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_state_of_each_format_still_resumes(version):
     def start():
         model = new_model()
         return model, DistributedOptimizer(optim.SGD(model.parameters(), 0.1, 0.9), "gnsd")
@@ -191,7 +213,7 @@ def test_a_state_of_format_1_still_resumes():
     def tensors(entry):
         return torch.tensor(entry["tensor"], dtype=torch.float64) if "tensor" in entry else entry
 
-    sample = json.loads((ROOT / "tests/samples/optimizer_state_1.json").read_text(), object_hook=tensors)
+    sample = json.loads((ROOT / f"tests/samples/optimizer_state_{version}.json").read_text(), object_hook=tensors)
     sample["optimizer"]["state"] = {int(key): value for key, value in sample["optimizer"]["state"].items()}
     model, optimizer = start()
     model.load_state_dict(sample["model"])

@@ -54,7 +54,7 @@ def rough(name, **flags):
 )
 def test_the_duals_sum_to_zero(name, flags):
     run = rough(name, **flags)
-    dual = (getattr(run.algorithm, "on_links", None) or run.algorithm).dual
+    dual = run.algorithm.dual
     assert all(gap(dual.sum(dim=0)) < 1e-11 for _ in steps(run, 20))
     assert gap(dual) > 1e-3
 
@@ -129,7 +129,7 @@ def test_only_the_tracker_moves_the_mean_of_model_and_surplus(name, flags):
     for _ in steps(run, 20):
         y = run.algorithm.tracker.mean(dim=0) if name == "di_cs" else y
         mean = mean - 0.01 * y * (run.step % 2 == 0)
-        assert gap((run.x + run.algorithm.surplus.s).mean(dim=0), mean) < 1e-12
+        assert gap((run.x + run.algorithm.surplus).mean(dim=0), mean) < 1e-12
         y = run.algorithm.tracker.mean(dim=0)
 
 
@@ -200,7 +200,7 @@ def test_a_shared_mask_is_that_of_the_lower_end():
     run = rough("ticopd", **TICOPD, one_edge=True, shared_mask=True)
     list(steps(run, 1))
     link = run.network.random_links(0, one_edge=True)
-    lower, upper = run.algorithm.on_links.own[link.index]
+    lower, upper = run.algorithm.own[link.index]
     kept = run.x[link.node[0]].abs() > run.x[link.node[0]].abs().median()
     assert torch.equal(lower, run.x[link.node[0]] * kept) and torch.equal(upper, run.x[link.node[1]] * kept)
 

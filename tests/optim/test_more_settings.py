@@ -14,7 +14,7 @@ from pcode.network.codes import Lattice
 from pcode.registry import is_built_in
 
 ROOT = Path(__file__).parents[2]
-NAMES = [name for name in pcode.algorithms if pcode.algorithms[name].__module__.startswith("pcode.optim")]
+NAMES = [name for name in pcode.algorithms if is_built_in(pcode.algorithms[name]) and name != "parameter_server"]
 
 
 @pytest.mark.parametrize(

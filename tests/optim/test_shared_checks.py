@@ -7,9 +7,10 @@ import torch
 from ranks import on_ranks
 
 import pcode
-from pcode import rows
 from pcode.build.plan import make_plan
 from pcode.experiments.check import SETTING, take_steps
+from pcode.kernels import dispatch
+from pcode.optim.base import steps_in_lockstep
 from pcode.registry import is_built_in
 from pcode.transport.base import Transport
 from pcode.transport.connect import connect
@@ -20,7 +21,7 @@ EXAMPLES = [
     {**SETTING, **example, "optimizer": name}
     for name in BUILT_IN
     for example in pcode.algorithms[name].examples
-    if pcode.algorithms[name].is_synchronous and not pcode.algorithms[name].has_roles
+    if steps_in_lockstep(name)
 ]
 COMPRESSED = {
     "parallel_choco": {"consensus_stepsize": 0.1},
@@ -100,7 +101,7 @@ def test_the_code_for_gpus_gives_the_same_values(monkeypatch):
     untied = {"dtype": "float64", "arch": "linear_classification", "gradient_noise": 1e-3}
     cases = [flags | untied for flags in EXAMPLES + CROSSED]
     expected = [take_steps(make_plan(flags), Transport(), 3) for flags in cases]
-    monkeypatch.setattr(rows, "NUMPY_DEVICES", set())
+    monkeypatch.setattr(dispatch, "TUNED_DEVICES", set())
     for flags, (x, bits) in zip(cases, expected, strict=True):
         found, counted = take_steps(make_plan(flags), Transport(), 3)
         assert counted == bits and (found - x).abs().max() < 1e-9, flags

@@ -107,7 +107,7 @@ def test_dropout_keeps_the_mean_and_follows_the_global_seed():
 
 @pytest.mark.parametrize("on_numpy", [True, False])
 def test_sums_of_rows_and_their_gradient_are_the_plain_ones(monkeypatch, on_numpy):
-    monkeypatch.setattr(kernels, "suits_numpy", lambda tensor: on_numpy)
+    monkeypatch.setattr(kernels, "is_tuned", lambda tensor: on_numpy)
     table, weights = torch.randn(9, 4, requires_grad=True), torch.randn(4, 4)
     rows, lengths = torch.tensor([1, 1, 5, 8, 0, 5]), torch.tensor([3, 0, 1, 2])
     found = kernels.sum_rows(table, rows, lengths)

@@ -12,7 +12,7 @@ from torch import nn
 import pcode
 from pcode.build.plan import make_plan
 from pcode.rows import Layout
-from pcode.runners.server.crew import Crew
+from pcode.runners.server.cluster import Cluster
 from pcode.runners.server.sharding import DENSE, SMALLEST_SHARD, shards_of, tables_of
 from pcode.runners.server.variables import TURNS
 
@@ -209,16 +209,16 @@ def test_losing_all_workers_is_an_error():
 
 def test_no_step_is_applied_twice():
     plan = make_plan({"problem": regression(1), "optimizer": "parameter_server", "dtype": "float64"})
-    crew, like = Crew(plan), torch.zeros(50, dtype=torch.float64)
-    crew._open_store = lambda engine: pcode.distributed.KeyValueStore([0], [0, 1], in_process=True)
-    crew.gather(SimpleNamespace(problem=regression(1), shards=None, hardware=SimpleNamespace(like=like)))
-    crew.store.push(DENSE, None, like)
+    cluster, like = Cluster(plan), torch.zeros(50, dtype=torch.float64)
+    cluster._open_store = lambda engine: pcode.distributed.KeyValueStore([0], [0, 1], in_process=True)
+    cluster.gather(SimpleNamespace(problem=regression(1), shards=None, hardware=SimpleNamespace(like=like)))
+    cluster.store.push(DENSE, None, like)
     moved = []
     for step, oldest_open in [(2, 1), (2, 1), (1, 1), (3, 3), (2, 3)]:
-        before = crew.store.pull(DENSE)
-        crew.store.client(1).push(DENSE, None, like + 1)
-        crew.store.push(TURNS, None, like.new_tensor([[0.1, step, oldest_open, 0]]))
-        moved.append(not torch.equal(crew.store.pull(DENSE), before))
+        before = cluster.store.pull(DENSE)
+        cluster.store.client(1).push(DENSE, None, like + 1)
+        cluster.store.push(TURNS, None, like.new_tensor([[0.1, step, oldest_open, 0]]))
+        moved.append(not torch.equal(cluster.store.pull(DENSE), before))
     assert moved == [True, False, True, True, False]
 
 

@@ -17,6 +17,7 @@ from pcode.build.assemble import assemble
 from pcode.build.devices import hardware_for
 from pcode.build.plan import make_plan
 from pcode.compression.build import build_codec
+from pcode.kernels import dispatch
 from pcode.network import Network
 from pcode.problems.engines import batched
 from pcode.randomness import Draws, Key
@@ -29,7 +30,7 @@ ASK_THE_DEVICE = {"sparq_sgd", "power_gossip"}
 METHODS = {
     pcode.algorithms[name]: name
     for name in pcode.algorithms
-    if is_built_in(pcode.algorithms[name]) and not pcode.algorithms[name].has_roles
+    if is_built_in(pcode.algorithms[name]) and pcode.algorithms[name].runner == "gossip"
 }
 COMPRESSORS = [name for name in pcode.compressors if is_built_in(pcode.compressors[name])]
 
@@ -102,7 +103,7 @@ def test_kernels_of_a_small_dense_model_do_not_grow_with_the_nodes(on_meta):
 def test_batched_nodes_give_the_values_and_scores_of_the_cpu(arch, flags, monkeypatch):
     flags = SMALL | {"arch": arch, "dtype": "float64", "num_iterations": 4, "gradient_noise": 1e-3, **flags}
     expected = pcode.run(**flags)
-    monkeypatch.setattr(rows, "NUMPY_DEVICES", set())
+    monkeypatch.setattr(dispatch, "TUNED_DEVICES", set())
     monkeypatch.setattr(batched, "AT_ONCE", 3 * 16 * 100)  # so that the nodes go in several parts
     found = pcode.run(**flags)
     assert (found.parameters - expected.parameters).abs().max() < 1e-12

@@ -15,6 +15,7 @@ import pcode
 from pcode.build.assemble import Run
 from pcode.build.plan import make_plan
 from pcode.runs import RunFolder, checkpoints
+from pcode.runs.resume import with_stored_settings
 
 FLAGS = SMALL | CHOCO | {"arch": "mlp", "mlp_hidden": 8, "drop_rate": 0.2, "eval_n_points": 10, "eval_grad": False}
 FLAGS |= {"bandwidth": 1e6, "compute_time": 0.01, "compute_jitter": 0.5, "message_loss": 0.1}
@@ -165,7 +166,7 @@ def test_a_folder_chooses_no_program_or_output_under_any_spelling(crashed):
     for names in (record["given"], record["used"]):
         names += planted
     (crashed / "run.json").write_text(json.dumps(record | {"settings": record["settings"] | planted}))
-    settings = make_plan({"resume": crashed}).settings
+    settings = make_plan(with_stored_settings({"resume": crashed})).settings
     assert (settings.python_path, settings.checkpoint_dir, settings.max_restarts, settings.plugin) == (
         None,
         None,

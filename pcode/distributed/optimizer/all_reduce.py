@@ -9,8 +9,8 @@ from torch.utils.hooks import RemovableHandle
 
 from pcode.distributed.optimizer.parameters import parameters_of
 from pcode.errors import require
-from pcode.network.meter import all_reduce_bits
 from pcode.network.post import Post
+from pcode.network.traffic import all_reduce_bits
 from pcode.rows import even_blocks
 
 FUSION_BYTES = 128 * 2**20

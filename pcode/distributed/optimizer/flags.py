@@ -1,25 +1,38 @@
-"""From a user's keywords, and the options of the wrapped optimizer, to what an algorithm is built with."""
+"""From a user's keywords, and the options of the wrapped optimizer, to the plan of an algorithm."""
 
+import os
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from pcode.compression import compressors
-from pcode.errors import InputError, log, require
+from pcode.build.method import (
+    OF_THE_LINKS,
+    MethodPlan,
+    announce_other_forms,
+    check_method,
+    declared_flags,
+    method_parts,
+    require_fit,
+    topology_of,
+    used_flags,
+    uses_graph,
+    with_defaults_of,
+)
+from pcode.distributed.optimizer.parameters import ParameterRow
+from pcode.errors import log, require
 from pcode.optim import algorithms
-from pcode.optim.base import trait
+from pcode.optim.base import steps_in_lockstep, trait
 from pcode.parameters.groups.compression import CompressionFlags
 from pcode.parameters.groups.graph import GraphFlags
 from pcode.parameters.groups.method import OptimizerFlags, RivalFlags
 from pcode.parameters.reading import canonical, validate
 from pcode.parameters.settings import FLAGS
-from pcode.registry import Registry, is_built_in
-from pcode.topology.build import graphs
+from pcode.topology.build import fixes_node_count
 
 _GROUPS = (GraphFlags, OptimizerFlags, RivalFlags, CompressionFlags)
-_OF_THE_LINKS = {"mixing_weights", "link_failure", "node_failure", "failure_length"}
-_OF_THE_GRAPH = {"graph_topology", "comm_algo", *_OF_THE_LINKS}
-_OF_ANY_METHOD = _OF_THE_GRAPH.union(*(group.model_fields for group in _GROUPS))
+_COMMON = {"n_nodes", "manual_seed", "comm_algo", "compress_whole_model", *OF_THE_LINKS}  # that no part asks for
+_OF_ANY_METHOD = _COMMON.union(*(group.model_fields for group in _GROUPS))
 _OF_THE_WRAPPED = ("optimizer", "local_optimizer", "adam_beta_1", "adam_beta_2", "adam_eps")
 # What changes the step of SGD or Adam, and the flag by which a method with no direction can take it over.
 _HEARD_AS = {
@@ -33,8 +46,7 @@ _HEARD_AS = {
 
 def require_usable(name: str, optimizer: torch.optim.Optimizer) -> None:
     """No option of the wrapped optimizer may go unheard."""
-    is_lockstep = name != "parameter_server" and trait(name, "is_synchronous") and not trait(name, "has_roles")
-    require(is_lockstep, f"In {name} the nodes do not step together, so it runs only in pcode.run.")
+    require(steps_in_lockstep(name), f"In {name} the nodes do not step together, so it runs only in pcode.run.")
     kind = type(optimizer).__name__
     is_stepwise = not isinstance(optimizer, torch.optim.LBFGS | torch.optim.SparseAdam)
     require(is_stepwise, f"{kind} cannot turn a dense gradient into a direction. Use it with all-reduce.")
@@ -50,55 +62,34 @@ def require_usable(name: str, optimizer: torch.optim.Optimizer) -> None:
         require(len(values) == 1, f"{name} needs the same {option} in every parameter group.")
 
 
-def read_flags(name: str, optimizer: torch.optim.Optimizer, keywords: dict[str, Any]) -> dict[str, Any]:
-    """Every flag with its value. One that cannot act has its default. `graph_topology` may be an object."""
-    given = canonical(keywords)
-    graph = given.get("graph_topology", FLAGS["graph_topology"].default)
-    parts = _parts(name, graph, validate({"comm_op": given.get("comm_op")}, {}).comm_op)
-    asked = {key: argument for registry, part in parts for key, argument in registry.settings_of(part).items()}
-    plain = {key: value for key, value in given.items() if key != "graph_topology"}
-    settings = validate(plain, {key: asked[key] for key in asked if key not in FLAGS}).offered()
-    settings |= {"graph_topology": graph} | _defaults_of_users_parts(parts, given)
-
-    used, wrapped = _used(name, set(asked), settings["comm_algo"]), _options_of(optimizer)
+def plan_of(name: str, row: ParameterRow, keywords: dict[str, Any], n: int) -> MethodPlan:
+    """For n ranks. `graph_topology` may be an object."""
+    given, wrapped = canonical(keywords), _options_of(row.optimizer)
+    values = {key: value for key, value in given.items() if key != "graph_topology"}
+    graph = given.get("graph_topology") if trait(name, "uses_graph") else None
+    graph = FLAGS["graph_topology"].default if graph is None else os.fspath(graph) if isinstance(graph, Path) else graph
+    choosing = {key: values[key] for key in ("comm_op", "comm_algo") if key in values} | {"optimizer": name}
+    parts = list(method_parts(validate(choosing, {}), graph))
+    settings = with_defaults_of(parts, validate(values, declared_flags(parts)), given)
+    settings = settings.model_copy(
+        update=wrapped | {"optimizer": name, "dtype": str(row.x.dtype).removeprefix("torch.")}
+    )
+    used = used_flags(settings, parts, _COMMON) - {"optimizer"}
+    used |= {"graph_topology"} if uses_graph(settings) else set()
     for key in given:
         is_taken = key in wrapped or (key in _OF_THE_WRAPPED and key not in used)
         require(not is_taken, f"{key} comes from the wrapped optimizer. Set it there.")
         require(key in used | _OF_ANY_METHOD, f"{key} is a flag of pcode's own training loop. Here it cannot act.")
     if unused := [key for key in given if key not in used]:
         log.warning("%s does not use %s here.", name, ", ".join(unused))
-    settings |= {key: FLAGS[key].default for key in unused}
-    return settings | wrapped | ({} if "n_nodes" in given else {"n_nodes": None})
-
-
-def _parts(name: str, graph: Any, comm_op: str | None) -> list[tuple[Registry, str]]:
-    parts: list[tuple[Registry, str]] = [(algorithms, name)]
-    if isinstance(graph, str) and trait(name, "uses_graph"):
-        parts.append((graphs, graph))
-    if comm_op and trait(name, "compresses"):
-        parts.append((compressors, comm_op))
-    return parts
-
-
-def _used(name: str, asked: set[str], comm_algo: str | None) -> set[str]:
-    used = asked | {"n_nodes", "manual_seed"}
-    used |= _OF_THE_GRAPH if trait(name, "uses_graph") else set()
-    used -= _OF_THE_LINKS if comm_algo == "all_reduce" else set()
-    used |= {"comm_op", "compress_whole_model"} if trait(name, "compresses") else set()
-    used |= {"compact_indices"} if "compress_ratio" in asked else set()
-    return used | ({"compression_noise"} if trait(name, "noisy") else set())
-
-
-def _defaults_of_users_parts(parts: list[tuple[Registry, str]], given: dict[str, Any]) -> dict[str, Any]:
-    """They hold even where pcode has a flag of that name."""
-    defaults = {}
-    for registry, part in parts:
-        for key, argument in () if is_built_in(registry[part]) else registry.settings_of(part).items():
-            if key not in given and argument.default is not argument.empty and key != "manual_seed":
-                defaults[key] = argument.default
-            elif key not in given and key not in FLAGS:
-                raise InputError(f"{part} needs the keyword {key}.")
-    return defaults
+    count = settings.n_nodes if "n_nodes" in given else None if fixes_node_count(graph) else n
+    topology = topology_of(settings, graph, count)
+    require(topology.n == n, f"The graph has {topology.n} nodes, for {n} ranks. Start one rank for each node.")
+    require_fit(name, topology)
+    plan = MethodPlan(settings.model_copy(update={"n_nodes": n}), topology, parts, frozenset(used), frozenset(given))
+    check_method(plan, has_momentum=type(row.optimizer) is torch.optim.SGD)
+    announce_other_forms(plan)
+    return plan
 
 
 def _options_of(optimizer: torch.optim.Optimizer) -> dict[str, Any]:

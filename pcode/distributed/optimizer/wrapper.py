@@ -19,7 +19,7 @@ from pcode.transport.uncaught import abort_on_uncaught
 if TYPE_CHECKING:
     from pcode.distributed.optimizer.gossip import Gossip
 
-STATE_FORMAT = 1
+STATE_FORMAT = 2
 WARMUP_EPOCHS = 5
 _ALL_REDUCE_OPTIONS = ("reduction", "fusion_bytes", "fp16")
 
@@ -156,7 +156,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """A plain optimizer's state is taken too. The algorithm then goes on as it is."""
         if own := state_dict.get("pcode"):
-            require(own["format"] == STATE_FORMAT, f"This state has format {own['format']}. Update pcode to read it.")
+            require(own["format"] <= STATE_FORMAT, f"This state has format {own['format']}. Update pcode to read it.")
             require(own["algorithm"] == self._name, f"This is a state of {own['algorithm']}, not {self._name}.")
             self._method.restore(own)
             self._steps = own["steps"]

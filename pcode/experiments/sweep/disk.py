@@ -4,7 +4,7 @@ import math
 import shutil
 from pathlib import Path
 
-from pcode.build.memory import bytes_needed
+from pcode.build.memory import copies_kept
 from pcode.build.plan import Plan, make_plan
 from pcode.build.timeline import Timeline
 from pcode.build.workload import build_problem
@@ -17,6 +17,7 @@ from pcode.problems.engines.replica import generators_restored
 OF_A_FOLDER = 20_000  # bytes: run.json, and the blocks that small files take
 OF_AN_EVALUATION = 900  # its lines of metrics.csv and log.txt
 OF_A_LOGGED_STEP = 80  # for each node
+WORTH_MEASURING = 20_000  # bytes of models, from which their state is a good part of a folder
 
 
 def estimate(tasks: list[Task], at_once: int, with_data: bool) -> int:
@@ -74,7 +75,9 @@ def _written(plan: Plan, width: int, samples: int) -> tuple[int, int]:
     itemsize = 8 if settings.dtype == "float64" else 4
     timeline = Timeline.of(settings, 1 if settings.true_gradient else max(1, samples // n // settings.node_batch_size))
     models = n * width * itemsize
-    checkpoint = bytes_needed(plan, width, n, itemsize) - models  # the gradient is not saved
+    checkpoint = int(
+        models * (1 + copies_kept(plan, float(plan.topology.degrees.mean()), measures=models > WORTH_MEASURING))
+    )
     by_epoch = timeline.epochs if settings.save_all_models else len(settings.save_some_models or ())
     kept = (
         OF_A_FOLDER

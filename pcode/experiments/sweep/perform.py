@@ -12,6 +12,7 @@ from pcode.runners.watchers import Watcher
 from pcode.runs import RunFolder
 from pcode.runs.folder import ENDED, Row
 from pcode.runs.recorder import Recorder
+from pcode.runs.resume import find_start
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,11 @@ def status_of(task: Task) -> str:
 def failure(task: Task, text: str) -> Outcome:
     """Keep the error in the run's folder, which a run that never began, or was killed, could not do itself."""
     with suppress(InputError, OSError), hushed():
-        recorder = Recorder(prepare(task.flags, runs_here=False)[0], task.path)
+        plan, recorder = prepare(task.flags, runs_here=False)[0], Recorder(task.path)
         try:
             recorder.claim()
-            recorder.begin()
+            find_start(plan, recorder.folder)  # it refuses a folder that must not be written to
+            recorder.begin(plan)
             recorder.end("failed", text)
             with recorder.folder.log_path.open("a", encoding="utf-8", errors="backslashreplace") as file:
                 print(text, file=file)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from pcode.build.parts import users_arguments
+from pcode.build.plan import all_declared_flags
 from pcode.errors import InputError, did_you_mean, require
 from pcode.experiments.sweep.file import Flags, part_of, section, values_of
 from pcode.experiments.tune.search import Space
@@ -88,7 +88,7 @@ def _span(search: Flags, name: str) -> Range | tuple:
     def typed(value: Any) -> Any:
         single = part_of(search, [name])
         single[name] = value
-        return validate(single, users_arguments()).plain([name])[name]
+        return validate(single, all_declared_flags()).plain([name])[name]
 
     if "choices" in entry:
         require(len(entry) == 1, f"{where}{name} takes either choices or a range, not both.")

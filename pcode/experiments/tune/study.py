@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pcode.build.parts import users_arguments
-from pcode.build.plan import make_plan
+from pcode.build.plan import all_declared_flags, make_plan
 from pcode.errors import InputError, log, require
 from pcode.experiments.sweep.expand import MOST_RUNS, Entry, expand
 from pcode.experiments.sweep.file import Flags, Method, Sweep, section
@@ -73,7 +72,7 @@ def make_studies(sweep: Sweep, overrides: Flags, options: Options, out: Path, no
 
 def _study(entry: Entry, asked: Space, options: Options, out: Path, notices: Notices) -> Study:
     try:
-        given = validate(entry.flags, users_arguments())
+        given = validate(entry.flags, all_declared_flags(entry.flags))
         declared = {"lr": STEP_SIZES, **getattr(algorithms[given.optimizer], "search_space", {})}
         space = {name: span for name, span in declared.items() if name not in entry.flags and is_tunable(name)} | asked
         # A range for all methods may name a flag that this one refuses, such as local_step.

@@ -6,8 +6,7 @@ from typing import Any
 
 import yaml
 
-from pcode.build.parts import users_arguments
-from pcode.build.plan import RUNS_PROGRAMS
+from pcode.build.plan import RUNS_PROGRAMS, all_declared_flags
 from pcode.experiments.sweep.file import VERSION
 from pcode.experiments.tune.tuner import Winner
 from pcode.parameters.reading import layered, validate
@@ -36,7 +35,7 @@ def _flags(winner: Winner) -> Values:
     study = winner.study
     flags = layered(study.entry.flags, winner.trial.flags if winner.trial else {})
     ignored = {"manual_seed", *RUNS_PROGRAMS, *(name for name in study.entry.swept if name not in study.varied)}
-    values = validate(flags, users_arguments()).plain(flags.keys() - ignored)
+    values = validate(flags, all_declared_flags(flags)).plain(flags.keys() - ignored)
     for name in values.keys() & {*study.sample.files, "data_dir", "hostfile"}:
         values[name] = values[name] and str(Path(values[name]).absolute())
     if "plugin" in values:

@@ -1,9 +1,9 @@
-from pcode.network import Network
-from pcode.optim.base import Algorithm, Progress, algorithms
+from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction, Momentum
 from pcode.optim.search import Range
+from pcode.optim.settings import setting
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, descend
 
 
 @algorithms.register("diloco")
@@ -20,26 +20,19 @@ class Diloco(Algorithm):
     exact = False
     compresses = False
     uses_graph = False
-    rows_kept = 2
     search_space = {"local_steps": Range(2, 50), "outer_lr": Range(0.1, 1.0)}
     examples = ({"local_steps": 3}, {"local_steps": 3, "local_optimizer": "adamw", "lr": 0.01})
 
-    def __init__(
-        self,
-        x: Rows,
-        network: Network,
-        direction: Direction,
-        progress: Progress,
-        local_steps: int,
-        outer_lr: float,
-        outer_momentum: float,
-    ) -> None:
-        self.network, self.direction, self.progress = network, direction, progress
-        self.tau, self.outer_lr = local_steps, outer_lr
-        self.anchor, self.outer = x.clone(), Momentum(x, outer_momentum, use_nesterov=outer_momentum > 0)
+    direction: Direction
+    tau: int = setting(flag="local_steps")
+    b: float = setting(flag="outer_lr")
+    nu: float = setting(flag="outer_momentum")
+
+    def start(self, x: Rows) -> None:
+        self.anchor, self.outer = x.clone(), Momentum(x, self.nu, use_nesterov=self.nu > 0)
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
-        add_scaled(x, -lr, self.direction(gradient(x)))
+        descend(x, lr, self.direction(gradient(x)))
         if self.progress.iteration % self.tau == 0:
             d = self.network.average(self.anchor - x).expand_as(x)
-            x.copy_(add_scaled(self.anchor, -self.outer_lr, self.outer(d)))
+            x.copy_(descend(self.anchor, self.b, self.outer(d)))

@@ -1,11 +1,10 @@
 import torch
 
-from pcode.network import Network
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.optim.search import TOP_TENTH
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, descend
 
 
 @algorithms.register("ef21")
@@ -20,15 +19,15 @@ class Ef21(Algorithm):
     sends = "C(mom(U) − E), to all"
     exact = True
     uses_graph = False
-    rows_kept = 2
     examples = (TOP_TENTH,)
 
-    def __init__(self, x: Rows, network: Network, direction: Direction) -> None:
-        self.network, self.direction = network, direction
+    direction: Direction
+
+    def start(self, x: Rows) -> None:
         self.estimate, self.mean = torch.zeros_like(x), torch.zeros_like(x)
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
         q = self.network.broadcast(self.direction(gradient(x)) - self.estimate)
         self.estimate += q.own
         self.mean += q.mixed
-        add_scaled(x, -lr, self.mean)
+        descend(x, lr, self.mean)

@@ -1,10 +1,9 @@
 import torch
 
-from pcode.network import Network
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, descend
 
 
 @algorithms.register("ef_sign_sgd")
@@ -19,14 +18,16 @@ class EfSignSgd(Algorithm):
     sends = "scaled signs, to all"
     exact = False
     compresses = False
+    has_own_code = True
     uses_graph = False
-    rows_kept = 1
 
-    def __init__(self, x: Rows, network: Network, direction: Direction) -> None:
-        self.network, self.direction, self.sign = network, direction, network.compressor("sign")
+    direction: Direction
+
+    def start(self, x: Rows) -> None:
+        self.sign = self.network.compressor("sign")
         self.error = torch.zeros_like(x)
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
         q = self.network.broadcast(self.error.add_(self.direction(gradient(x))), using=self.sign)
         self.error -= q.own
-        add_scaled(x, -lr, q.mixed)
+        descend(x, lr, q.mixed)

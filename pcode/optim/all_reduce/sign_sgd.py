@@ -1,8 +1,7 @@
-from pcode.network import Network
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, descend
 
 
 @algorithms.register("sign_sgd")
@@ -17,13 +16,16 @@ class SignSgd(Algorithm):
     sends = "signs, to all"
     exact = False
     compresses = False
+    has_own_code = True
     uses_graph = False
     examples = ({"lr": 0.005}, {"lr": 0.005, "majority_vote": True})
 
-    def __init__(self, network: Network, direction: Direction, majority_vote: bool) -> None:
-        self.network, self.direction, self.votes = network, direction, majority_vote
-        self.sign = network.compressor("bare_sign")
+    direction: Direction
+    majority_vote: bool
+
+    def start(self, x: Rows) -> None:
+        self.sign = self.network.compressor("bare_sign")
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
         mean = self.network.broadcast(self.direction(gradient(x)), using=self.sign).mixed
-        add_scaled(x, -lr, mean.sign_() if self.votes else mean)
+        descend(x, lr, mean.sign_() if self.majority_vote else mean)

@@ -1,10 +1,10 @@
 import torch
 
-from pcode.network import Network
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Momentum
+from pcode.optim.settings import setting
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, descend
 
 
 @algorithms.register("ad_psgd")
@@ -22,12 +22,14 @@ class AdPsgd(Algorithm):
     exact = False
     compresses = False
     is_synchronous = False
-    rows_kept = 1
     examples = ({}, {"compute_time": 0.01, "stragglers": 1, "compute_jitter": 0.3, "bandwidth": 1e7})
 
-    def __init__(self, x: Rows, network: Network, momentum_factor: float, use_nesterov: bool) -> None:
-        self.network, self.turns = network, network.turns()
-        self.directions = [Momentum(row, momentum_factor, use_nesterov) for row in x.split(1)]
+    mu: float = setting(flag="momentum_factor")
+    use_nesterov: bool
+
+    def start(self, x: Rows) -> None:
+        self.turns = self.network.turns()
+        self.directions = [Momentum(row, self.mu, self.use_nesterov) for row in x.split(1)]
         self.stale = x.clone()  # where each node is taking its gradient
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
@@ -36,5 +38,5 @@ class AdPsgd(Algorithm):
                 i = self.turns.next_ready()
                 u = gradient.of_node(self.stale, i, self.turns.taken[i])
                 self.turns.average(x, i)
-                add_scaled(x[i : i + 1], -(lr[i] if isinstance(lr, torch.Tensor) else lr), self.directions[i](u))
+                descend(x[i : i + 1], lr[i] if isinstance(lr, torch.Tensor) else lr, self.directions[i](u))
                 self.stale[i] = x[i]

@@ -1,1 +1,1 @@
-"""The baselines that need no graph."""
+"""The baselines that need no graph. In the parameter server, ranks are workers and servers."""

@@ -1,8 +1,7 @@
-from pcode.network import Network
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, descend
 
 
 @algorithms.register("all_reduce")
@@ -21,12 +20,13 @@ class AllReduce(Algorithm):
     uses_graph = False
     examples = ({}, {"local_optimizer": "adam"})
 
-    def __init__(self, x: Rows, network: Network, direction: Direction) -> None:
-        self.network, self.direction = network, direction
-        self.rows_agree = network.agree_on(x)
+    direction: Direction
+
+    def start(self, x: Rows) -> None:
+        self.rows_agree = self.network.agree_on(x)
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
         if not self.rows_agree:
             x.copy_(self.network.average(x))
             self.rows_agree = True
-        add_scaled(x, -lr, self.direction(self.network.average(gradient(x)).expand_as(x)))
+        descend(x, lr, self.direction(self.network.average(gradient(x)).expand_as(x)))

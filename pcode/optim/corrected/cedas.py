@@ -1,7 +1,7 @@
 from pcode.optim.base import algorithms
 from pcode.optim.corrected.lead import Lead
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, descend
 
 
 @algorithms.register("cedas")
@@ -15,5 +15,5 @@ class Cedas(Lead):
     """
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
-        add_scaled(x, -lr, self.direction(gradient(x)))
+        descend(x, lr, self.direction(gradient(x)))
         self.correct(x, 1.0)

@@ -1,8 +1,7 @@
-from pcode.network import Network
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, descend
 
 
 @algorithms.register("exact_diffusion", "d2", "nids")
@@ -17,14 +16,14 @@ class ExactDiffusion(Algorithm):
     sends = "Z, one row"
     exact = True
     compresses = False
-    rows_kept = 1
 
-    def __init__(self, x: Rows, network: Network, direction: Direction) -> None:
-        self.network, self.direction = network, direction
+    direction: Direction
+
+    def start(self, x: Rows) -> None:
         self.previous = x.clone()
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
-        new = add_scaled(x.clone(), -lr, self.direction(gradient(x)))
+        new = descend(x.clone(), lr, self.direction(gradient(x)))
         z = x.sub_(self.previous).add_(new)
         x.add_(self.network.share(z).disagreement, alpha=0.5)
         self.previous = new

@@ -1,10 +1,9 @@
 import torch
 
-from pcode.network import Network
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, descend
 
 
 @algorithms.register("extra")
@@ -17,14 +16,14 @@ class Extra(Algorithm):
     sends = "X"
     exact = True
     compresses = False
-    rows_kept = 1
 
-    def __init__(self, x: Rows, network: Network, direction: Direction) -> None:
-        self.network, self.direction = network, direction
+    direction: Direction
+
+    def start(self, x: Rows) -> None:
         self.dual = torch.zeros_like(x)
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
         u = gradient(x)
         pull = self.network.share(x).disagreement  # −D
-        add_scaled(x, -lr, self.direction(u)).add_(pull).sub_(self.dual)
+        descend(x, lr, self.direction(u)).add_(pull).sub_(self.dual)
         self.dual.sub_(pull, alpha=0.5)

@@ -1,12 +1,11 @@
 import torch
 
-from pcode.network import Network
-from pcode.optim.base import Algorithm, Progress, algorithms
+from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
-from pcode.optim.rates import inverse
 from pcode.optim.search import Range
+from pcode.optim.settings import setting
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, descend, inverse
 
 
 @algorithms.register("k_gt")
@@ -22,19 +21,18 @@ class KGt(Algorithm):
     sends = "two rows, every τ iterations"
     exact = True
     compresses = False
-    rows_kept = 2
     search_space = {"local_steps": Range(1, 20), "eta_s": Range(0.3, 1.5)}
     examples = ({"local_steps": 3},)
 
-    def __init__(
-        self, x: Rows, network: Network, direction: Direction, progress: Progress, local_steps: int, eta_s: float
-    ) -> None:
-        self.network, self.direction, self.progress = network, direction, progress
-        self.tau, self.eta = local_steps, eta_s
+    direction: Direction
+    tau: int = setting(flag="local_steps")
+    eta: float = setting(flag="eta_s")
+
+    def start(self, x: Rows) -> None:
         self.dual, self.anchor = torch.zeros_like(x), x.clone()
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
-        add_scaled(x, -lr, self.direction(gradient(x)) + self.dual)
+        descend(x, lr, self.direction(gradient(x)) + self.dual)
         if self.progress.iteration % self.tau == 0:
             descent = self.anchor - x
             with self.network.single_round():

@@ -1,11 +1,11 @@
 import torch
 
-from pcode.network import Network
-from pcode.optim.base import Algorithm, Progress, algorithms
+from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.optim.search import Range
+from pcode.optim.settings import setting
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, descend
 
 
 @algorithms.register("led")
@@ -19,16 +19,17 @@ class Led(Algorithm):
     sends = "X, every τ iterations"
     exact = True
     compresses = False
-    rows_kept = 1
     search_space = {"local_steps": Range(1, 20)}
     examples = ({"local_steps": 3},)
 
-    def __init__(self, x: Rows, network: Network, direction: Direction, progress: Progress, local_steps: int) -> None:
-        self.network, self.direction, self.progress, self.tau = network, direction, progress, local_steps
+    direction: Direction
+    tau: int = setting(flag="local_steps")
+
+    def start(self, x: Rows) -> None:
         self.dual = torch.zeros_like(x)
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
-        add_scaled(x, -lr, self.direction(gradient(x))).sub_(self.dual, alpha=1 / self.tau)
+        descend(x, lr, self.direction(gradient(x))).sub_(self.dual, alpha=1 / self.tau)
         if self.progress.iteration % self.tau == 0:
             pull = self.network.share(x).disagreement
             self.dual -= pull

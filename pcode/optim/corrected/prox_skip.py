@@ -1,12 +1,11 @@
 import torch
 
-from pcode.network import Network
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
-from pcode.optim.rates import inverse
 from pcode.optim.search import FRACTION
+from pcode.optim.settings import setting
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, add_scaled, descend, inverse
 
 
 @algorithms.register("prox_skip")
@@ -21,16 +20,17 @@ class ProxSkip(Algorithm):
     exact = True
     compresses = False
     uses_graph = False
-    rows_kept = 1
     search_space = {"gossip_prob": FRACTION}
     examples = ({"gossip_prob": 0.4},)
 
-    def __init__(self, x: Rows, network: Network, direction: Direction, gossip_prob: float) -> None:
-        self.network, self.direction, self.p = network, direction, gossip_prob
+    direction: Direction
+    p: float = setting(flag="gossip_prob")
+
+    def start(self, x: Rows) -> None:
         self.dual = torch.zeros_like(x)
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
-        add_scaled(x, -lr, self.direction(gradient(x)) - self.dual)
+        descend(x, lr, self.direction(gradient(x)) - self.dual)
         if self.network.coin(self.p):
             mean = self.network.average(x)
             add_scaled(self.dual, self.p * inverse(lr), mean - x)

@@ -1,10 +1,9 @@
 import torch
 
-from pcode.network import Network
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, descend
 
 
 @algorithms.register("push_pull")
@@ -20,16 +19,16 @@ class PushPull(Algorithm):
     exact = True
     compresses = False
     also_on = ("changing", "directed", "unbalanced")
-    rows_kept = 2
     examples = ({}, {"graph_topology": "directed_ring"})
+
+    direction: Direction
     tracker: Rows
 
-    def __init__(self, x: Rows, network: Network, direction: Direction) -> None:
-        self.network, self.direction = network, direction
+    def start(self, x: Rows) -> None:
         self.tracker, self.previous = torch.zeros_like(x), torch.zeros_like(x)
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
         u = gradient(x)
         self.tracker = self.network.share(self.tracker).pushed.add_(u).sub_(self.previous)
         self.previous = u
-        x.copy_(self.network.share(add_scaled(x, -lr, self.direction(self.tracker))).pulled)
+        x.copy_(self.network.share(descend(x, lr, self.direction(self.tracker))).pulled)

@@ -1,10 +1,9 @@
 import torch
 
-from pcode.network import Network
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, descend
 
 
 @algorithms.register("relay_sgd")
@@ -20,14 +19,15 @@ class RelaySgd(Algorithm):
     sends = "a sum of models and a count, on a tree"
     exact = True
     compresses = False
-    rows_kept = 1  # at least: there is one for each end of the tree's n − 1 links
 
-    def __init__(self, x: Rows, network: Network, direction: Direction) -> None:
-        self.tree, self.direction = network.tree(), direction
+    direction: Direction
+
+    def start(self, x: Rows) -> None:
+        self.tree = self.network.tree()
         self.received = x.new_zeros(len(self.tree), x.shape[1] + 1)
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
-        add_scaled(x, -lr, self.direction(gradient(x)))
+        descend(x, lr, self.direction(gradient(x)))
         tree, z = self.tree, torch.cat([x, x.new_ones(len(x), 1)], dim=1)
         known = tree.spread(self.received).add_to(z.clone())
         self.received = tree.swap(known[tree.owner].sub_(self.received))

@@ -1,10 +1,9 @@
 import torch
 
-from pcode.network import Network
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, descend
 
 
 @algorithms.register("sgp")
@@ -20,15 +19,15 @@ class Sgp(Algorithm):
     exact = False
     compresses = False
     also_on = ("changing", "directed", "unbalanced")
-    rows_kept = 1
     examples = ({}, {"graph_topology": "directed_ring"})
 
-    def __init__(self, x: Rows, network: Network, direction: Direction) -> None:
-        self.network, self.direction = network, direction
+    direction: Direction
+
+    def start(self, x: Rows) -> None:
         self.z, self.y = x.clone(), x.new_ones(len(x), 1)
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
-        add_scaled(self.z, -lr, self.direction(gradient(x)))
+        descend(self.z, lr, self.direction(gradient(x)))
         with self.network.single_round():
             self.z, self.y = self.network.share(self.z).pushed, self.network.share(self.y).pushed
         torch.div(self.z, self.y, out=x)

@@ -1,8 +1,8 @@
-from pcode.network import Network
-from pcode.optim.base import Algorithm, Progress, algorithms
+from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Adam
+from pcode.optim.settings import LocalSteps, setting
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, descend
 
 
 @algorithms.register("adam")
@@ -18,32 +18,24 @@ class GossipAdam(Algorithm):
     exact = False
     compresses = False
     also_on = ("changing", "directed")
-    rows_kept = 2
     examples = (
         {"lr": 0.01},
         {"lr": 0.01, "local_step": 3, "local_adam_memory_treatment": "average"},
         {"lr": 0.01, "local_step": 4, "local_adam_memory_treatment": "reset"},
     )
 
-    def __init__(
-        self,
-        x: Rows,
-        network: Network,
-        progress: Progress,
-        adam_beta_1: float,
-        adam_beta_2: float,
-        adam_eps: float,
-        local_step: int,
-        turn_on_local_step_from: int,
-        local_adam_memory_treatment: str | None,
-    ) -> None:
-        self.network, self.progress, self.treatment = network, progress, local_adam_memory_treatment
-        self.adam = Adam(x, adam_beta_1, adam_beta_2, adam_eps)
-        self.talk_rule = local_step, turn_on_local_step_from
+    beta_1: float = setting(flag="adam_beta_1")
+    beta_2: float = setting(flag="adam_beta_2")
+    eps: float = setting(flag="adam_eps")
+    local: LocalSteps
+    treatment: str | None = setting(flag="local_adam_memory_treatment")
+
+    def start(self, x: Rows) -> None:
+        self.adam = Adam(x, self.beta_1, self.beta_2, self.eps)
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
-        add_scaled(x, -lr, self.adam(gradient(x)))
-        if self.progress.talks(*self.talk_rule):
+        descend(x, lr, self.adam(gradient(x)))
+        if self.local.communicates:
             with self.network.single_round():
                 for z in (x, self.adam.m1, self.adam.m2) if self.treatment == "average" else (x,):
                     z.copy_(self.network.mix(z))

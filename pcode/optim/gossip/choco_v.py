@@ -1,9 +1,9 @@
-from pcode.network import Network
-from pcode.optim.base import Algorithm, Progress, algorithms
+from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.optim.search import FRACTION, TOP_TENTH
+from pcode.optim.settings import ConsensusStep, LocalSteps
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, descend
 
 
 @algorithms.register("parallel_choco_v")
@@ -19,38 +19,25 @@ class ChocoV(Algorithm):
     sends = "C(X − X̂)"
     exact = False
     noisy = True
-    rows_kept = 1
     search_space = {"consensus_stepsize": FRACTION}
     examples = (
         {**TOP_TENTH, "consensus_stepsize": 0.2},
         {"comm_op": "sign", "consensus_stepsize": 0.2, "node_fraction": 0.5, "compression_noise": 0.001},
     )
 
-    def __init__(
-        self,
-        network: Network,
-        direction: Direction,
-        progress: Progress,
-        consensus_stepsize: float,
-        node_fraction: float,
-        local_step: int,
-        turn_on_local_step_from: int,
-        gamma_decay: float | None,
-        lr_change_epochs: tuple[float, ...] | None,
-    ) -> None:
-        self.public = network.public_copy(start=0)
-        self.network, self.direction, self.progress = network, direction, progress
-        self.gamma_rule = consensus_stepsize, gamma_decay, lr_change_epochs
-        self.talk_rule = local_step, turn_on_local_step_from
-        self.node_fraction = node_fraction
+    direction: Direction
+    gamma: ConsensusStep
+    local: LocalSteps
+    node_fraction: float
+
+    def start(self, x: Rows) -> None:
+        self.x_hat = self.network.public_copy(start=0)
         self.talks = 0
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
-        add_scaled(x, -lr, self.direction(gradient(x)))
-        if self.progress.talks(*self.talk_rule):
-            self.public.approach(x, self.network.some_senders(self.node_fraction, turn=self.talks))
-            self.public.add_disagreement(x, self.progress.decayed(*self.gamma_rule))
+        descend(x, lr, self.direction(gradient(x)))
+        if self.local.communicates:
+            senders = self.network.some_senders(self.node_fraction, turn=self.talks)
+            self.x_hat.approach(x, senders)
+            self.x_hat.add_disagreement(x, self.gamma.now)
             self.talks += 1
-
-    def scheduled(self) -> dict[str, float]:
-        return {"consensus_stepsize": self.progress.decayed(*self.gamma_rule)}

@@ -1,8 +1,7 @@
-from pcode.network import Network
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, descend
 
 
 @algorithms.register("dcd_psgd")
@@ -16,14 +15,14 @@ class DcdPsgd(Algorithm):
 
     sends = "C(the step of X)"
     exact = False
-    rows_kept = 1
     examples = ({"comm_op": "quantize_qsgd", "quantize_level": 8},)
 
-    def __init__(self, x: Rows, network: Network, direction: Direction) -> None:
-        self.public = network.public_copy(start=x)
-        self.network, self.direction = network, direction
+    direction: Direction
+
+    def start(self, x: Rows) -> None:
+        self.x_hat = self.network.public_copy(start=x)
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
         u = gradient(x)
-        self.public.absorb(self.network.send(add_scaled(self.public.disagreement, -lr, self.direction(u))))
-        x.copy_(self.public.own)
+        self.x_hat.absorb(self.network.send(descend(self.x_hat.disagreement, lr, self.direction(u))))
+        x.copy_(self.x_hat.own)

@@ -1,7 +1,5 @@
 import torch
 
-from pcode.network import Network
-from pcode.optim.advice import warn_if_uncoupled
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.optim.search import FRACTION, TOP_TENTH, Range
@@ -21,19 +19,20 @@ class DefAtc(Algorithm):
 
     sends = "C(the step of X, plus E)"
     exact = False
-    rows_kept = 2
     search_space = {"gamma": FRACTION, "zeta": Range(0.05, 1.0, most=1.0)}
     examples = ({**TOP_TENTH, "gamma": 0.2, "zeta": 0.5},)
 
-    def __init__(self, x: Rows, network: Network, direction: Direction, gamma: float, zeta: float) -> None:
-        warn_if_uncoupled(network, gamma, "gamma", 0.4)
-        self.public = network.public_copy(start=x)
-        self.network, self.direction, self.gamma, self.zeta = network, direction, gamma, zeta
+    direction: Direction
+    gamma: float
+    zeta: float
+
+    def start(self, x: Rows) -> None:
+        self.x_hat = self.network.public_copy(start=x)
         self.error = torch.zeros_like(x)
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
-        z = add_scaled(self.error.add_(x - self.public.own), -lr / self.zeta, self.direction(gradient(x)))
+        z = add_scaled(self.error.add_(x - self.x_hat.own), -lr / self.zeta, self.direction(gradient(x)))
         q = self.network.send(z)
         self.error -= q.own
-        self.public.absorb(q, self.zeta)
-        add_scaled(x.copy_(self.public.own), self.gamma, self.public.disagreement)
+        self.x_hat.absorb(q, self.zeta)
+        add_scaled(x.copy_(self.x_hat.own), self.gamma, self.x_hat.disagreement)

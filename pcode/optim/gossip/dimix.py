@@ -1,12 +1,9 @@
-from pcode.errors import log
-from pcode.network import Network
-from pcode.optim.advice import link_rule, warn_if_zero
-from pcode.optim.base import Algorithm, Progress, algorithms
+from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
-from pcode.optim.rates import relative
 from pcode.optim.search import ONE_EDGE, Range
+from pcode.optim.settings import RandomLinks, setting
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, add_scaled, relative
 
 
 @algorithms.register("dimix")
@@ -29,30 +26,18 @@ class Dimix(Algorithm):
         {**ONE_EDGE, "alpha": 0.1, "comm_op": "compress_random_k", "compress_ratio": 0.1, "compression_noise": 0.001},
     )
 
-    def __init__(
-        self,
-        network: Network,
-        direction: Direction,
-        progress: Progress,
-        lr: float,
-        edge_fraction: float,
-        one_edge: bool,
-        alpha: float,
-        beta: float,
-        tau: float,
-        nu: float,
-        mu: float,
-    ) -> None:
-        warn_if_zero(alpha, "alpha", "no gradient step is taken", 0.2)
-        warn_if_zero(beta, "beta", "the nodes stand still", 1)
-        log.info("dimix steps by --alpha and --beta. Of --lr, only the shape of its schedule has any effect.")
-        self.network, self.direction, self.progress, self.lr = network, direction, progress, lr
-        self.link_rule = link_rule(network, edge_fraction, one_edge)
-        self.alpha, self.beta, self.tau, self.nu, self.mu = alpha, beta, tau, nu, mu
+    direction: Direction
+    base_lr: float = setting(flag="lr")
+    links: RandomLinks
+    alpha: float
+    beta: float
+    tau: float
+    nu: float
+    mu: float
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
-        age, scale = self.progress.iteration + self.tau, relative(lr, self.lr)
+        age, scale = self.progress.iteration + self.tau, relative(lr, self.base_lr)
         b, c = scale * (self.beta * age**-self.mu), scale * (self.alpha * age**-self.nu)
-        u, links = gradient(x), self.network.random_links(*self.link_rule)
+        u, links = gradient(x), self.links.active()
         add_scaled(x, b, links.spread(links.announce(x).mul_(links.active_weights)).total)
         add_scaled(x, -b * c, self.direction(u))

@@ -1,8 +1,7 @@
-from pcode.network import Network
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, add_scaled, descend
 
 
 @algorithms.register("dsgd")
@@ -19,8 +18,7 @@ class Dsgd(Algorithm):
     also_on = ("changing", "directed")
     examples = ({}, {"comm_op": "quantize_qsgd", "quantize_level": 8})
 
-    def __init__(self, network: Network, direction: Direction) -> None:
-        self.network, self.direction = network, direction
+    direction: Direction
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
         q = self.network.send(x)
@@ -28,4 +26,4 @@ class Dsgd(Algorithm):
         if self.network.quality != 1:  # q_j − x_i is q_j − q_i, plus the node's own error
             add_scaled(x, self.network.weight_of_others(), q.own - x)
         x += q.disagreement
-        add_scaled(x, -lr, self.direction(u))
+        descend(x, lr, self.direction(u))

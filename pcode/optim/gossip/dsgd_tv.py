@@ -1,10 +1,9 @@
-from pcode.network import Network
-from pcode.optim.advice import link_rule
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.optim.search import HALF_LINKS, ONE_EDGE, Range
+from pcode.optim.settings import MaskedLinks, setting
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, descend
 
 
 @algorithms.register("dsgd_tv")
@@ -24,20 +23,11 @@ class DsgdTv(Algorithm):
     search_space = {"consensus_stepsize": Range(0.02, 0.5, most=1.0)}
     examples = ({**HALF_LINKS, "consensus_stepsize": 0.3}, {**ONE_EDGE, "consensus_stepsize": 0.5})
 
-    def __init__(
-        self,
-        network: Network,
-        direction: Direction,
-        edge_fraction: float,
-        one_edge: bool,
-        compress_ratio: float | None,
-        consensus_stepsize: float,
-    ) -> None:
-        self.network, self.direction, self.gamma = network, direction, consensus_stepsize
-        self.link_rule, self.ratio = link_rule(network, edge_fraction, one_edge), compress_ratio
+    direction: Direction
+    links: MaskedLinks
+    gamma: float = setting(flag="consensus_stepsize")
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
-        masks = self.network.random_links(*self.link_rule).masked(self.ratio)
-        z = masks.differences(x).add_to(x.clone(), -self.gamma)
+        z = self.links.masks().differences(x).add_to(x.clone(), -self.gamma)
         u = gradient(x, decay_at=z)
-        add_scaled(x.copy_(z), -lr, self.direction(u))
+        descend(x.copy_(z), lr, self.direction(u))

@@ -1,10 +1,9 @@
 import torch
 
-from pcode.network import Network
-from pcode.optim.base import Algorithm, Progress, algorithms
+from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, descend
 
 
 @algorithms.register("ecd_psgd")
@@ -18,15 +17,15 @@ class EcdPsgd(Algorithm):
 
     sends = "C(an extrapolation of X)"
     exact = False
-    rows_kept = 1
     examples = ({"comm_op": "quantize_qsgd", "quantize_level": 8}, {"comm_op": "compress_top_k", "compress_ratio": 0.2})
 
-    def __init__(self, x: Rows, network: Network, direction: Direction, progress: Progress) -> None:
-        self.public = network.public_copy(start=x)
-        self.network, self.direction, self.progress = network, direction, progress
+    direction: Direction
+
+    def start(self, x: Rows) -> None:
+        self.x_hat = self.network.public_copy(start=x)
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
         t, u = self.progress.iteration, gradient(x)
-        new = add_scaled(self.public.mixed, -lr, self.direction(u))
-        self.public.blend(self.network.send(torch.add(x, new - x, alpha=t / 2)), 2 / t)
+        new = descend(self.x_hat.mixed, lr, self.direction(u))
+        self.x_hat.blend(self.network.send(torch.add(x, new - x, alpha=t / 2)), 2 / t)
         x.copy_(new)

@@ -1,10 +1,9 @@
 import torch
 
-from pcode.network import Network
-from pcode.optim.base import Algorithm, Progress, algorithms
+from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.problems.oracle import Oracle
-from pcode.rows import Layout, Rate, Rows, add_scaled, squared_norms
+from pcode.rows import Rate, Rows, descend, squared_norms
 
 
 @algorithms.register("power_gossip")
@@ -22,18 +21,20 @@ class PowerGossip(Algorithm):
     sends = "each matrix times a vector, on each link"
     exact = False
     compresses = False
+    has_own_code = True
 
-    def __init__(self, x: Rows, network: Network, direction: Direction, progress: Progress, layout: Layout) -> None:
-        self.direction, self.progress, self.layout, self.links = direction, progress, layout, network.links
+    direction: Direction
+
+    def start(self, x: Rows) -> None:
         self.vectors = {
-            k: x.new_zeros(len(self.links), size // shape[0])
-            for k, (shape, size) in enumerate(zip(layout.shapes, layout.sizes, strict=True))
+            k: x.new_zeros(len(self.network.links), size // shape[0])
+            for k, (shape, size) in enumerate(zip(self.layout.shapes, self.layout.sizes, strict=True))
             if shape and 1 < shape[0] < size
         }
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
-        add_scaled(x, -lr, self.direction(gradient(x)))
-        links, is_even = self.links, self.progress.iteration % 2 == 0
+        descend(x, lr, self.direction(gradient(x)))
+        links, is_even = self.network.links, self.progress.iteration % 2 == 0
         parts, draws = list(x[links.owner].split(self.layout.sizes, dim=1)), links.draws(shared=True)
         for k, v in self.vectors.items():
             if (is_zero := squared_norms(v) == 0).any():

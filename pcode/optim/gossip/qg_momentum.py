@@ -1,10 +1,9 @@
 import torch
 
-from pcode.network import Network
 from pcode.optim.base import Algorithm, algorithms
-from pcode.optim.rates import inverse
+from pcode.optim.settings import setting
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, add_scaled, descend, inverse
 
 
 @algorithms.register("qg_momentum")
@@ -20,13 +19,13 @@ class QuasiGlobalMomentum(Algorithm):
     exact = False
     compresses = False
     also_on = ("changing", "directed")
-    rows_kept = 1
 
-    def __init__(self, x: Rows, network: Network, momentum_factor: float) -> None:
-        self.network, self.mu = network, momentum_factor
+    mu: float = setting(flag="momentum_factor")
+
+    def start(self, x: Rows) -> None:
         self.m = torch.zeros_like(x)
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
-        new = self.network.mix(add_scaled(x.clone(), -lr, gradient(x).add_(self.m, alpha=self.mu)))
+        new = self.network.mix(descend(x.clone(), lr, gradient(x).add_(self.m, alpha=self.mu)))
         add_scaled(self.m, (1 - self.mu) * inverse(lr), add_scaled(x - new, -lr, self.m))
         x.copy_(new)

@@ -1,12 +1,12 @@
 import torch
 
-from pcode.errors import log, require
-from pcode.network import LinkRows, Links, Network
+from pcode.network import LinkRows, Links
 from pcode.network.codes import Lattice
-from pcode.optim.base import Algorithm, Progress, algorithms
+from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
+from pcode.optim.settings import setting
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, descend
 
 
 @algorithms.register("swarm_sgd")
@@ -23,36 +23,20 @@ class Swarm(Algorithm):
     sends = "lattice codes of S and Z, on one link"
     exact = False
     compresses = False
+    has_own_code = True
     also_on = ("changing",)
-    rows_kept = 2
     examples = ({}, {"side_length": 0.001, "quantize_bits": 10})
 
-    def __init__(
-        self,
-        x: Rows,
-        network: Network,
-        direction: Direction,
-        progress: Progress,
-        side_length: float | None,
-        quantize_level: int | None,
-        quantize_bits: int | None,
-    ) -> None:
-        self.lattice = None
-        if side_length:
-            modulus = quantize_level or 2 ** min(quantize_bits or 8, 33)
-            require(
-                modulus.bit_count() == 1 and 2 <= modulus <= 2**32,
-                "swarm_sgd needs a modulus that is a power of 2, from 2 to 2^32: "
-                "--quantize_level 256, or --quantize_bits 8, sends 8 bits an entry.",
-            )
-            self.lattice = Lattice(side_length, modulus)
-        elif quantize_level or quantize_bits:
-            log.warning("swarm_sgd sends whole values unless --side_length gives the spacing of its lattice.")
-        self.network, self.direction, self.progress = network, direction, progress
+    direction: Direction
+    spacing: float | None = setting(flag="side_length")
+    quantize_level: int | None
+    quantize_bits: int | None
+
+    def start(self, x: Rows) -> None:
         self.anchor, self.public = x.clone(), x.clone()
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
-        add_scaled(x, -lr, self.direction(gradient(x)))
+        descend(x, lr, self.direction(gradient(x)))
         link = self.network.random_links(0, one_edge=True)
         for node, mean in zip(link.node, self.pair_means(link), strict=True):
             row = node - self.network.nodes[0]
@@ -61,10 +45,15 @@ class Swarm(Algorithm):
             else:
                 self.public[row] = mean
 
+    @property
+    def modulus(self) -> int:
+        return self.quantize_level or 2 ** min(self.quantize_bits or 8, 33)
+
     def pair_means(self, link: Links) -> LinkRows:
-        s, z, lattice = self.anchor[link.owner], self.public[link.owner], self.lattice
-        if lattice is None:
+        s, z = self.anchor[link.owner], self.public[link.owner]
+        if not self.spacing:
             return (z + link.swap(torch.stack([s, z], dim=1))[:, 1]) / 2
+        lattice = Lattice(self.spacing, self.modulus)
         own = lattice.encode(torch.stack([s, z], dim=1))
         mine, theirs = (
             lattice.decode(c[:, 1], lattice.decode(c[:, 0], s)) for c in (own, link.swap(own, lattice.bits))

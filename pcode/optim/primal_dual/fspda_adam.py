@@ -1,13 +1,11 @@
 import torch
 
-from pcode.network import Network
-from pcode.optim.advice import link_rule, warn_if_no_dual, warn_if_uncoupled
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Adam
-from pcode.optim.rates import relative
 from pcode.optim.search import HALF_LINKS, Range
+from pcode.optim.settings import MaskedLinks, setting
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, add_scaled, descend, relative
 
 
 @algorithms.register("fspda_adam")
@@ -25,41 +23,29 @@ class FspdaAdam(Algorithm):
     compresses = False
     noisy = True
     also_on = ("changing",)
-    rows_kept = 3
-    link_rows_kept = 2
     search_space = {"gamma": Range(0.02, 1.0), "eta": Range(1e-4, 0.1), "beta": Range(0.001, 0.1)}
     examples = ({**HALF_LINKS, "lr": 0.01, "gamma": 0.25, "eta": 0.02, "beta": 0.01},)
 
-    def __init__(
-        self,
-        x: Rows,
-        network: Network,
-        lr: float,
-        edge_fraction: float,
-        one_edge: bool,
-        compress_ratio: float | None,
-        gamma: float,
-        eta: float,
-        beta: float,
-        adam_primal_beta1: float,
-        adam_primal_beta2: float,
-        adam_dual_beta1: float,
-        adam_dual_beta2: float,
-        adam_eps: float,
-    ) -> None:
-        warn_if_uncoupled(network, gamma, "gamma", 0.25)
-        warn_if_no_dual(network, eta, beta)
-        self.network, self.lr = network, lr
-        self.link_rule, self.ratio = link_rule(network, edge_fraction, one_edge), compress_ratio
-        self.gamma, self.eta, self.beta = gamma, eta, beta
-        self.adam = Adam(x, adam_primal_beta1, adam_primal_beta2, adam_eps)
-        self.link_adam = Adam(x[network.links.owner], adam_dual_beta1, adam_dual_beta2, adam_eps)
+    base_lr: float = setting(flag="lr")
+    links: MaskedLinks
+    gamma: float
+    eta: float
+    beta: float
+    adam_primal_beta1: float
+    adam_primal_beta2: float
+    adam_dual_beta1: float
+    adam_dual_beta2: float
+    adam_eps: float
+
+    def start(self, x: Rows) -> None:
+        self.adam = Adam(x, self.adam_primal_beta1, self.adam_primal_beta2, self.adam_eps)
+        self.link_adam = Adam(x[self.network.links.owner], self.adam_dual_beta1, self.adam_dual_beta2, self.adam_eps)
         self.dual = torch.zeros_like(x)
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
         u = gradient(x)
-        d = self.network.random_links(*self.link_rule).masked(self.ratio).differences(x)
-        add_scaled(u.mul_(lr), self.eta * relative(lr, self.lr), self.dual)
-        add_scaled(x, -lr, self.adam(d.add_to(u, self.gamma)))
+        d = self.links.masks().differences(x)
+        add_scaled(u.mul_(lr), self.eta * relative(lr, self.base_lr), self.dual)
+        descend(x, lr, self.adam(d.add_to(u, self.gamma)))
         steps = self.link_adam(d.add_by_link(torch.zeros_like(self.link_adam.m1)))
         self.network.links.spread(steps).add_to(self.dual, self.beta)

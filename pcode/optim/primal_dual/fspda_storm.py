@@ -1,22 +1,24 @@
 import torch
 
-from pcode.network import Network
-from pcode.optim.advice import link_rule, warn_if_no_dual, warn_if_uncoupled
-from pcode.optim.base import Algorithm, Progress, algorithms
-from pcode.optim.rates import relative
+from pcode.network import Spread
+from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.search import HALF_LINKS, Range
+from pcode.optim.settings import MaskedLinks, setting
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, add_scaled, relative
 
 
 @algorithms.register("fspda_storm")
 class FspdaStorm(Algorithm):
     """FSPDA-STORM, FSPDA with variance reduction in both steps (Yau, Liu and Wai, 2024), with η = `eta`·a/`lr`.
 
-        P ← aU + ηV + γK(X) + (1 − b)(P − aU⁻ − ηV − γK(X⁻))
-        R ← K(X) + (1 − c)(R − K(X⁻));   X ← X − P;   V ← V + βR
+        F = aU + ηV + γK;   F⁻ = aU⁻ + ηV + γK⁻
+        at t = 1:  P ← F;   R ← K
+        later:     P ← (1 − b)P + F − (1 − b)F⁻;   R ← (1 − c)R + K − (1 − c)K⁻
+        X ← X − P;   V ← V + βR
 
-    U⁻ and K(X⁻) are taken at the previous X, on this iteration's batch and masks. At t = 1 their brackets are dropped.
+    K is the Laplacian of the active links, each cut down to its mask, applied to X. U⁻ and K⁻ are taken at the
+    previous X, on this iteration's batch and masks.
     """
 
     sends = "masked X and X⁻, on active links"
@@ -24,7 +26,6 @@ class FspdaStorm(Algorithm):
     compresses = False
     noisy = True
     also_on = ("changing",)
-    rows_kept = 4
     search_space = {
         "gamma": Range(0.02, 0.5, most=1.0),
         "eta": Range(1e-5, 0.05),
@@ -35,45 +36,49 @@ class FspdaStorm(Algorithm):
         {**HALF_LINKS, "gamma": 0.25, "eta": 0.02, "beta": 0.5, "storm_momentum": 0.5, "storm_dual_momentum": 0.5},
     )
 
-    def __init__(
-        self,
-        x: Rows,
-        network: Network,
-        progress: Progress,
-        lr: float,
-        edge_fraction: float,
-        one_edge: bool,
-        compress_ratio: float | None,
-        gamma: float,
-        eta: float,
-        beta: float,
-        storm_momentum: float,
-        storm_dual_momentum: float,
-        momentum_beta: float | None,
-        dual_momentum_beta: float | None,
-    ) -> None:
-        warn_if_uncoupled(network, gamma, "gamma", 0.25)
-        warn_if_no_dual(network, eta, beta)
-        self.network, self.progress, self.lr = network, progress, lr
-        self.link_rule, self.ratio = link_rule(network, edge_fraction, one_edge), compress_ratio
-        self.gamma, self.eta, self.beta = gamma, eta, beta
-        self.b = storm_momentum if momentum_beta is None else momentum_beta
-        self.c = storm_dual_momentum if dual_momentum_beta is None else dual_momentum_beta
+    base_lr: float = setting(flag="lr")
+    links: MaskedLinks
+    gamma: float
+    eta: float
+    beta: float
+    storm_momentum: float
+    storm_dual_momentum: float
+    momentum_beta: float | None
+    dual_momentum_beta: float | None
+
+    def start(self, x: Rows) -> None:
         self.dual, self.p, self.r = torch.zeros_like(x), torch.zeros_like(x), torch.zeros_like(x)
-        self.before = x.clone()
+        self.before = x.clone()  # X⁻
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
-        points = [x] if self.progress.iteration == 1 else [x, self.before]
-        gradients = [gradient(point) for point in points]
-        masks = self.network.random_links(*self.link_rule).masked(self.ratio)
-        with self.network.single_round():
-            pulls = [masks.differences(point) for point in points]
-        self.p.mul_(1 - self.b)
-        self.r.mul_(1 - self.c)
-        for u, k, (primal, dual) in zip(gradients, pulls, [(1, 1), (self.b - 1, self.c - 1)], strict=False):
-            add_scaled(u.mul_(lr), self.eta * relative(lr, self.lr), self.dual)
-            self.p.add_(k.add_to(u, self.gamma), alpha=primal)
-            k.add_to(self.r, dual)
+        if self.progress.iteration == 1:
+            u = gradient(x)
+            k = self.links.masks().differences(x)
+            self.p += self.force(u, k, lr)
+            k.add_to(self.r)
+        else:
+            u, u_before = gradient(x), gradient(self.before)
+            masks = self.links.masks()
+            with self.network.single_round():
+                k, k_before = masks.differences(x), masks.differences(self.before)
+            f, f_before = self.force(u, k, lr), self.force(u_before, k_before, lr)
+            self.p.mul_(1 - self.b).add_(f).sub_(f_before, alpha=1 - self.b)
+            self.r.mul_(1 - self.c)
+            k.add_to(self.r)
+            k_before.add_to(self.r, -(1 - self.c))
         self.before.copy_(x)
         x -= self.p
         add_scaled(self.dual, self.beta, self.r)
+
+    def force(self, u: Rows, k: Spread, lr: Rate) -> Rows:
+        """F = aU + ηV + γK, in the place of U."""
+        add_scaled(u.mul_(lr), self.eta * relative(lr, self.base_lr), self.dual)
+        return k.add_to(u, self.gamma)
+
+    @property
+    def b(self) -> float:
+        return self.storm_momentum if self.momentum_beta is None else self.momentum_beta
+
+    @property
+    def c(self) -> float:
+        return self.storm_dual_momentum if self.dual_momentum_beta is None else self.dual_momentum_beta

@@ -1,17 +1,37 @@
-from typing import Any, ClassVar
-
 import torch
 
-from pcode.network import Network
-from pcode.optim.base import Algorithm, Progress, algorithms
+from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.optim.search import FRACTION, TOP_TENTH
+from pcode.optim.settings import ConsensusStep
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, add_scaled, descend
+
+
+class CompressedTracking(Algorithm):
+    """BEER's update, for any estimate N of the gradient."""
+
+    direction: Direction
+    tracker: Rows
+
+    def start(self, x: Rows) -> None:
+        self.x_hat, self.y_hat = self.network.public_copy(start=x), self.network.public_copy(start=0)
+        self.tracker, self.previous = torch.zeros_like(x), torch.zeros_like(x)
+
+    def track(self, x: Rows, new: Rows, lr: Rate, gamma: float, node_fraction: float = 1.0) -> None:
+        t = self.progress.iteration
+        add_scaled(self.tracker.add_(new).sub_(self.previous), gamma, self.y_hat.disagreement)
+        self.previous = new
+        descend(x, lr, self.direction(self.tracker))
+        self.x_hat.add_disagreement(x, gamma)
+        with self.network.single_round():
+            if t > 1:
+                self.y_hat.approach(self.tracker, self.network.some_senders(node_fraction, turn=t - 1))
+            self.x_hat.approach(x, self.network.some_senders(node_fraction, turn=t - 1))
 
 
 @algorithms.register("beer_v")
-class Beer(Algorithm):
+class Beer(CompressedTracking):
     """BEER, compressed gradient tracking (Zhao, Li, Li, Richtárik and Chi, 2022), with N = U.
 
         Y ← Y + N − P + γ(W − I)Ŷ;   P ← N;   X ← X − a·mom(Y) + γ(W − I)X̂
@@ -23,44 +43,16 @@ class Beer(Algorithm):
 
     sends = "C(X − X̂) and C(Y − Ŷ)"
     exact = True
-    rows_kept = 4
     search_space = {"consensus_stepsize": FRACTION}
-    examples: ClassVar[tuple[dict[str, Any], ...]] = (
+    examples = (
         {**TOP_TENTH, "consensus_stepsize": 0.1},
         {"comm_op": "sign", "consensus_stepsize": 0.1, "node_fraction": 0.5},
     )
-    tracker: Rows
 
-    def __init__(
-        self,
-        x: Rows,
-        network: Network,
-        direction: Direction,
-        progress: Progress,
-        consensus_stepsize: float,
-        node_fraction: float = 1.0,
-        gamma_decay: float | None = None,
-        lr_change_epochs: tuple[float, ...] | None = None,
-    ) -> None:
-        self.network, self.direction, self.progress = network, direction, progress
-        self.gamma_rule, self.node_fraction = (consensus_stepsize, gamma_decay, lr_change_epochs), node_fraction
-        self.public, self.public_tracker = network.public_copy(start=x), network.public_copy(start=0)
-        self.tracker, self.previous = torch.zeros_like(x), torch.zeros_like(x)
-
-    def estimate(self, x: Rows, gradient: Oracle) -> Rows:
-        u = gradient(x)
-        return gradient.mean_over(x) if self.progress.iteration == 1 else u
+    gamma: ConsensusStep
+    node_fraction: float
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
-        t, gamma, new = self.progress.iteration, self.progress.decayed(*self.gamma_rule), self.estimate(x, gradient)
-        add_scaled(self.tracker.add_(new).sub_(self.previous), gamma, self.public_tracker.disagreement)
-        self.previous = new
-        add_scaled(x, -lr, self.direction(self.tracker))
-        self.public.add_disagreement(x, gamma)
-        with self.network.single_round():
-            if t > 1:
-                self.public_tracker.approach(self.tracker, self.network.some_senders(self.node_fraction, turn=t - 1))
-            self.public.approach(x, self.network.some_senders(self.node_fraction, turn=t - 1))
-
-    def scheduled(self) -> dict[str, float]:
-        return {"consensus_stepsize": self.progress.decayed(*self.gamma_rule)}
+        u = gradient(x)
+        new = gradient.mean_over(x) if self.progress.iteration == 1 else u
+        self.track(x, new, lr, self.gamma.now, self.node_fraction)

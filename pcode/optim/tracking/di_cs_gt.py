@@ -1,18 +1,17 @@
 import torch
 
-from pcode.network import Network
-from pcode.optim.base import Algorithm, Progress, algorithms
+from pcode.optim.base import algorithms
 from pcode.optim.search import HALF_LINKS, ONE_EDGE, Range
-from pcode.optim.tracking.surplus import Surplus
+from pcode.optim.tracking.surplus import SurplusAveraging
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, descend
 
 
 @algorithms.register("di_cs_gt")
-class DiCsGt(Algorithm):
+class DiCsGt(SurplusAveraging):
     """Sparsified averaging with a surplus (Chen, Hashemi and Vikalo, 2022), here with plain gradient tracking.
 
-        every iteration:   mix X and its surplus, as in `Surplus`
+        every iteration:   mix X and its surplus, as in `SurplusAveraging`
         when t mod B = 0:  X ← X − aY;   Y ← W_B Y + U − P;   P ← U
 
     W_B is the column-stochastic matrix of the links that were active in these B iterations.
@@ -21,31 +20,18 @@ class DiCsGt(Algorithm):
     sends = "masked X and S on active links, and Y once a window"
     exact = True
     compresses = False
-    rows_kept = 4
     search_space = {"gamma": Range(0.01, 0.5, most=1.0), "B_connected": Range(1, 10)}
     examples = ({**HALF_LINKS, "gamma": 0.1, "B_connected": 2}, {**ONE_EDGE, "gamma": 0.1, "B_connected": 3})
-    tracker: Rows
 
-    def __init__(
-        self,
-        x: Rows,
-        network: Network,
-        progress: Progress,
-        edge_fraction: float,
-        one_edge: bool,
-        compress_ratio: float | None,
-        gamma: float,
-        B_connected: int,
-    ) -> None:
-        self.network = network
-        self.surplus = Surplus(x, network, progress, edge_fraction, one_edge, compress_ratio, gamma, B_connected)
-        self.tracker, self.previous = torch.zeros_like(x), torch.zeros_like(x)
+    def start(self, x: Rows) -> None:
+        super().start(x)
+        self.previous = torch.zeros_like(x)
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
         u = gradient(x)
         with self.network.single_round():
-            self.surplus.mix(x)
-            if self.surplus.ends_window:
-                add_scaled(x, -lr, self.tracker)
-                self.surplus.push_over_window(self.tracker, ago=0).add_(u).sub_(self.previous)
+            self.mix(x)
+            if self.ends_window:
+                descend(x, lr, self.tracker)
+                self.push_over_window(self.tracker, ago=0).add_(u).sub_(self.previous)
                 self.previous = u

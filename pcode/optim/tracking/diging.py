@@ -1,12 +1,11 @@
 import torch
 
-from pcode.network import Network
-from pcode.optim.advice import link_rule
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.optim.search import ONE_EDGE
+from pcode.optim.settings import RandomLinks
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, descend
 
 
 @algorithms.register("diging")
@@ -22,20 +21,20 @@ class Diging(Algorithm):
     exact = True
     compresses = False
     also_on = ("changing",)
-    rows_kept = 2
     examples = ({"edge_fraction": 0.5}, {**ONE_EDGE, "lr": 0.02})
+
+    direction: Direction
+    links: RandomLinks
     tracker: Rows
 
-    def __init__(self, x: Rows, network: Network, direction: Direction, edge_fraction: float, one_edge: bool) -> None:
-        self.network, self.direction = network, direction
-        self.link_rule = link_rule(network, edge_fraction, one_edge)
+    def start(self, x: Rows) -> None:
         self.tracker, self.previous = torch.zeros_like(x), torch.zeros_like(x)
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
         u = gradient(x)
         with self.network.single_round():
-            self.tracker = self.network.random_links(*self.link_rule, ago=1).mix(self.tracker)
-            x.copy_(self.network.random_links(*self.link_rule).mix(x))
+            self.tracker = self.links.active(ago=1).mix(self.tracker)
+            x.copy_(self.links.active().mix(x))
         self.tracker.add_(u).sub_(self.previous)
         self.previous = u
-        add_scaled(x, -lr, self.direction(self.tracker))
+        descend(x, lr, self.direction(self.tracker))

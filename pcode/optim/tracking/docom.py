@@ -1,15 +1,14 @@
-from pcode.network import Network
-from pcode.optim.base import Progress, algorithms
-from pcode.optim.direction import Direction
+from pcode.optim.base import algorithms
 from pcode.optim.search import FRACTION, TOP_TENTH, Range
-from pcode.optim.tracking.beer import Beer
-from pcode.optim.tracking.estimates import Hybrid
+from pcode.optim.settings import setting
+from pcode.optim.tracking.beer import CompressedTracking
+from pcode.optim.tracking.hybrid import Hybrid
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rows
+from pcode.rows import Rate, Rows
 
 
 @algorithms.register("docom_v")
-class Docom(Beer):
+class Docom(CompressedTracking):
     """DoCoM (Yau and Wai, 2023): compressed gradient tracking as in BEER, with hybrid variance reduction.
 
         N = U + (1 − β)(P − U⁻)
@@ -18,7 +17,8 @@ class Docom(Beer):
     with the public copies from before this iteration's messages, which can so travel during the next gradient.
     """
 
-    rows_kept = 5
+    sends = "C(X − X̂) and C(Y − Ŷ)"
+    exact = True
     search_space = {
         "consensus_stepsize": FRACTION,
         "momentum_beta": Range(0.01, 1.0, most=1.0),
@@ -26,23 +26,14 @@ class Docom(Beer):
     }
     examples = ({**TOP_TENTH, "consensus_stepsize": 0.1, "momentum_beta": 0.3, "initial_batch_num": 2},)
 
-    def __init__(
-        self,
-        x: Rows,
-        network: Network,
-        direction: Direction,
-        progress: Progress,
-        consensus_stepsize: float,
-        momentum_beta: float | None,
-        initial_batch_num: int | None,
-        beta_decay: float,
-        beta_change_epochs: tuple[float, ...] | None,
-    ) -> None:
-        self.hybrid = Hybrid(x, progress, momentum_beta, initial_batch_num, beta_decay, beta_change_epochs)
-        super().__init__(x, network, direction, progress, consensus_stepsize)
+    gamma: float = setting(flag="consensus_stepsize")
+    hybrid: Hybrid
 
-    def estimate(self, x: Rows, gradient: Oracle) -> Rows:
-        return self.hybrid(x, gradient, self.previous)
+    def start(self, x: Rows) -> None:
+        super().start(x)
+        self.before = x.clone()
 
-    def scheduled(self) -> dict[str, float]:
-        return {"momentum_beta": self.hybrid.beta}
+    def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
+        new = self.hybrid.estimate(gradient, x, self.before, self.previous)
+        self.before.copy_(x)
+        self.track(x, new, lr, self.gamma)

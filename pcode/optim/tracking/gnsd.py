@@ -1,10 +1,9 @@
 import torch
 
-from pcode.network import Network
-from pcode.optim.base import Algorithm, Progress, algorithms
+from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, descend
 
 
 @algorithms.register("gnsd")
@@ -18,11 +17,11 @@ class Gnsd(Algorithm):
     exact = True
     compresses = False
     also_on = ("changing", "directed")
-    rows_kept = 2
+
+    direction: Direction
     tracker: Rows
 
-    def __init__(self, x: Rows, network: Network, direction: Direction, progress: Progress) -> None:
-        self.network, self.direction, self.progress = network, direction, progress
+    def start(self, x: Rows) -> None:
         self.tracker, self.previous = torch.zeros_like(x), torch.zeros_like(x)
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
@@ -33,4 +32,4 @@ class Gnsd(Algorithm):
             x.copy_(self.network.mix(x))
         self.tracker.add_(u).sub_(self.previous)
         self.previous = u
-        add_scaled(x, -lr, self.direction(self.tracker))
+        descend(x, lr, self.direction(self.tracker))

@@ -1,12 +1,11 @@
 import torch
 
-from pcode.network import Network
-from pcode.optim.base import Algorithm, Progress, algorithms
+from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.optim.search import Range
-from pcode.optim.tracking.estimates import Hybrid
+from pcode.optim.tracking.hybrid import Hybrid
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, add_scaled
+from pcode.rows import Rate, Rows, descend
 
 
 @algorithms.register("gt_hsgd")
@@ -22,31 +21,20 @@ class GtHsgd(Algorithm):
     exact = True
     compresses = False
     also_on = ("changing", "directed")
-    rows_kept = 3
     search_space = {"momentum_beta": Range(0.01, 1.0, most=1.0), "initial_batch_num": Range(1, 8)}
     examples = ({"momentum_beta": 0.3, "initial_batch_num": 2, "beta_change_epochs": [2]},)
+
+    direction: Direction
+    hybrid: Hybrid
     tracker: Rows
 
-    def __init__(
-        self,
-        x: Rows,
-        network: Network,
-        direction: Direction,
-        progress: Progress,
-        momentum_beta: float | None,
-        initial_batch_num: int | None,
-        beta_decay: float,
-        beta_change_epochs: tuple[float, ...] | None,
-    ) -> None:
-        self.network, self.direction = network, direction
-        self.hybrid = Hybrid(x, progress, momentum_beta, initial_batch_num, beta_decay, beta_change_epochs)
+    def start(self, x: Rows) -> None:
         self.tracker, self.previous = torch.zeros_like(x), torch.zeros_like(x)
+        self.before = x.clone()
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
-        new = self.hybrid(x, gradient, self.previous)
+        new = self.hybrid.estimate(gradient, x, self.before, self.previous)
+        self.before.copy_(x)
         self.tracker = self.network.mix(self.tracker.add_(new).sub_(self.previous))
         self.previous = new
-        x.copy_(self.network.mix(add_scaled(x, -lr, self.direction(self.tracker))))
-
-    def scheduled(self) -> dict[str, float]:
-        return {"momentum_beta": self.hybrid.beta}
+        x.copy_(self.network.mix(descend(x, lr, self.direction(self.tracker))))

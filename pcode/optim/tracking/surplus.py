@@ -5,13 +5,13 @@ import operator
 
 import torch
 
-from pcode.network import Masks, Network
-from pcode.optim.advice import link_rule, warn_if_zero
-from pcode.optim.base import Progress
+from pcode.network import Masks
+from pcode.optim.base import Algorithm
+from pcode.optim.settings import MaskedLinks, setting
 from pcode.rows import Rows
 
 
-class Surplus:
+class SurplusAveraging(Algorithm):
     """Each direction of an active link has its own mask. With ℓ = 1 at the end of a window of B iterations, else 0:
 
         Z = W_r X + ℓγS′;   S ← W_c S − (Z − X);   X ← Z;   at the start of a window:  S′ ← S
@@ -20,22 +20,14 @@ class Surplus:
     scaled to sum to 1. The surplus S records what mixing took from X, so the mean of X + S does not move.
     """
 
-    def __init__(
-        self,
-        x: Rows,
-        network: Network,
-        progress: Progress,
-        edge_fraction: float,
-        one_edge: bool,
-        compress_ratio: float | None,
-        gamma: float,
-        window: int,
-    ) -> None:
-        if network.n > 1:
-            warn_if_zero(gamma, "gamma", "the surplus is never paid back", 0.1)
-        self.network, self.progress, self.gamma, self.window = network, progress, gamma, window
-        self.link_rule, self.ratio = link_rule(network, edge_fraction, one_edge), compress_ratio
-        self.s, self.saved = torch.zeros_like(x), torch.zeros_like(x)
+    links: MaskedLinks
+    gamma: float
+    window: int = setting(flag="B_connected")
+    tracker: Rows
+
+    def start(self, x: Rows) -> None:
+        self.surplus, self.saved = torch.zeros_like(x), torch.zeros_like(x)  # S and S′
+        self.tracker = torch.zeros_like(x)
 
     @property
     def starts_window(self) -> bool:
@@ -46,20 +38,20 @@ class Surplus:
         return self.progress.iteration % self.window == 0
 
     def mix(self, x: Rows) -> None:
-        masks = self.network.random_links(*self.link_rule).masked(self.ratio, shared=False)
+        masks = self.links.masks(shared=False)
         with self.network.single_round():
             move = _pull(masks, x)
-            _push(masks, self.s)
+            _push(masks, self.surplus)
         if self.ends_window:
             move.add_(self.saved, alpha=self.gamma)
-        self.s -= move
+        self.surplus -= move
         x += move
         if self.starts_window:
-            self.saved.copy_(self.s)
+            self.saved.copy_(self.surplus)
 
     def push_over_window(self, y: Rows, ago: int) -> Rows:
         """Y ← W_B Y: W_c of the links, unmasked, that were active in the window that ended `ago` iterations back."""
-        each = (self.network.random_links(*self.link_rule, ago=ago + k) for k in range(self.window))
+        each = (self.links.active(ago + k) for k in range(self.window))
         return _push(functools.reduce(operator.or_, each).masked(None, shared=False), y)
 
 

@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from pcode.problems.engines.base import Buffers, Engine, Request, Scores
+from pcode.problems.engines.base import Buffers, Engine, Hardware, Request, Scores
+from pcode.problems.problem import Problem
 from pcode.problems.samples import Batch
 from pcode.rows import Rows
 
@@ -19,6 +20,10 @@ class Averaging(nn.Module):
 
 
 class AveragingEngine(Engine):
+    @classmethod
+    def suits(cls, problem: Problem, hardware: Hardware) -> bool:
+        return isinstance(problem.model, Averaging)
+
     def starting_rows(self) -> Rows:
         means = [self._points(self.shards.of(node)).mean(dim=0) for node in self.hardware.nodes]
         return torch.stack(means)

@@ -56,6 +56,10 @@ class Engine(ABC):
         self.layout = problem.layout
         self.buffers: Buffers = {}
 
+    @classmethod
+    def suits(cls, problem: Problem, hardware: Hardware) -> bool:
+        return True
+
     def starting_rows(self) -> Rows:
         start = torch.cat([parameter.detach().reshape(-1) for parameter in trainable(self.problem.model)])
         return start.to(self.hardware.like).repeat(len(self.hardware.nodes), 1)

@@ -64,6 +64,10 @@ class DenseEngine(Engine):
         self._layers = dense_layers(problem)
         self._widest = max(max(layer.shape) for layer in self._layers)
 
+    @classmethod
+    def suits(cls, problem: Problem, hardware: Hardware) -> bool:
+        return hardware.is_plain and bool(dense_layers(problem))
+
     def rehearse(self, batch_sizes: set[int]) -> None:
         for samples in filter(None, (self.problem.train, self.problem.test)):
             self._loss.require_fit(self._layers[-1].shape[1], samples.labels)

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from pcode.kernels.dispatch import is_tuned
 from pcode.problems.batches import Group
 from pcode.problems.engines.base import Buffers, Hardware, Request, Scores
 from pcode.problems.engines.dense import DenseEngine, Layer
@@ -73,6 +74,10 @@ class StackedEngine(DenseEngine):
         super().__init__(problem, shards, hardware)
         self._dtype = hardware.like.numpy().dtype
         self._keeps = len(problem.train) * self._layers[0].shape[2] <= WORTH_KEEPING
+
+    @classmethod
+    def suits(cls, problem: Problem, hardware: Hardware) -> bool:
+        return is_tuned(hardware.like) and super().suits(problem, hardware)
 
     def scoring_size(self, batch_size: int) -> int:
         return max(64, min(4096, 2**20 // self._widest))

@@ -1,3 +1,1 @@
-"""The parameter server. Importing this package registers it."""
-
-from pcode.runners.server import algorithm  # noqa: F401
+"""The parameter server: a coordinator hands out steps, workers compute gradients, and servers hold the model."""

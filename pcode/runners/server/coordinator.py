@@ -1,21 +1,17 @@
 """The coordinator hands out steps, and tells the servers when to apply which gradient."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import torch
 
-from pcode.build.plan import Plan
-from pcode.build.timeline import Timeline
+from pcode.build.assemble import Run
 from pcode.errors import RunError, log
-from pcode.network import Network
-from pcode.optim import Progress
-from pcode.problems.engines import Engine
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows
+from pcode.rows import Rate
 from pcode.runners.server import backup
-from pcode.runners.server.crew import Crew, crew_of_ranks
+from pcode.runners.server.cluster import Cluster
 from pcode.runners.server.messages import COORDINATOR, Order, Report
 from pcode.runners.server.schedule import Schedule, Staleness, Step
 from pcode.runners.server.variables import EVERY_WORKER, TURNS
@@ -27,32 +23,16 @@ class Coordinator:
     Later ones wait on the servers, and are part of a backup, so neither evaluating nor resuming changes the order.
     """
 
-    # Without a __dict__ checkpoints pass it by, and take `back_up()` instead.
-    __slots__ = (
-        *("_client", "_crew", "_engine", "_has_begun", "_has_epochs", "_is_shown", "_is_sync", "_keeps_order"),
-        *("_landed", "_last", "_network", "_progress", "_schedule", "_x", "staleness"),
-    )
-
-    def __init__(
-        self,
-        x: Rows,
-        network: Network,
-        progress: Progress,
-        plan: Plan,
-        engine: Engine,
-        timeline: Timeline,
-        mode: str,
-        fixed_order: bool,
-    ) -> None:
-        settings = plan.settings
-        self._x, self._network, self._progress, self._engine, self._last = x, network, progress, engine, timeline.steps
-        self._crew = crew_of_ranks.get() or Crew(plan)
-        self._crew.gather(engine)
-        self._client = self._crew.store.client(COORDINATOR)
+    def __init__(self, run: Run, cluster: Cluster) -> None:
+        plan, settings, network, engine = run.plan, run.plan.settings, run.network, run.engine
+        self._x, self._network, self._progress, self._engine = run.x, network, run.progress, engine
+        self._cluster, self._last, mode = cluster, run.timeline.steps, settings.ps_mode
+        self._cluster.gather(engine)
+        self._client = self._cluster.store.client(COORDINATOR)
         lead = {"async": math.inf, "bounded": settings.ps_staleness, "sync": 0}[mode]
-        self._schedule = Schedule(network.n, lead, plan.key, network.clock, 1 + settings.sam)
+        self._schedule = Schedule(network.n, lead, plan.key, network.clock, run.oracle.passes)
         self._is_sync = mode == "sync"
-        self._keeps_order = fixed_order or self._is_sync or network.clock is not None or not self._crew.is_real
+        self._keeps_order = settings.ps_fixed_order or self._is_sync or network.clock or not cluster.is_real
         self._has_epochs = settings.stop_criteria == "epoch" or settings.steps_per_epoch is not None
         self._landed: list[Step] = []  # gradients that wait on the servers, as they arrived
         self._has_begun, self._is_shown = False, True
@@ -70,13 +50,13 @@ class Coordinator:
             self._apply(self._next_steps(horizon, list(oracle.scores)), oracle, lr)
         network.meter.charge(0)  # one round
         self._is_shown = False
-        if len(self._crew.servers) == 1 or iteration % length == 0 or iteration >= self._last:
+        if len(self._cluster.servers) == 1 or iteration % length == 0 or iteration >= self._last:
             self.show_model()
 
     def show_model(self) -> None:
         """Copy the servers' model to every row of the run. From other ranks it is fetched only when it is needed."""
         if not self._is_shown:
-            for table in self._crew.tables:
+            for table in self._cluster.tables:
                 table.columns.put(self._x[0], self._client.pull(table.name))
             self._x[1:] = self._x[0]
             self._is_shown = True
@@ -89,7 +69,7 @@ class Coordinator:
             self._receive()
         self.show_model()
         return {
-            "servers": backup.joined(self._crew.states(), self._crew.tables, schedule.open, self._x[:1]),
+            "servers": backup.joined(self._cluster.states(), self._cluster.tables, schedule.open, self._x[:1]),
             "landed": [asdict(step) for step in self._landed],
             "finished": schedule.finished,
             "issued": schedule.issued,
@@ -101,16 +81,16 @@ class Coordinator:
         """The model is in the run's rows already. Workers that had been dropped are back."""
         if not saved:
             return
-        crew, schedule = self._crew, self._schedule
+        cluster, schedule = self._cluster, self._schedule
         self._begin()
-        crew.restore(backup.divided(saved["servers"], crew.tables, len(crew.servers)))
+        cluster.restore(backup.divided(saved["servers"], cluster.tables, len(cluster.servers)))
         self._landed = [Step(**{**step, "report": Report(**step["report"])}) for step in saved["landed"]]
         schedule.open = {step.worker: step for step in self._landed}
         schedule.finished, schedule.issued, schedule.returned = saved["finished"], saved["issued"], saved["returned"]
         self.staleness = Staleness(**saved["staleness"])
 
     def _begin(self) -> None:
-        for table in self._crew.tables:
+        for table in self._cluster.tables:
             self._client.push(table.name, None, table.take(self._x[0]))
         self._client.flush()
         self._has_begun = True
@@ -122,7 +102,7 @@ class Coordinator:
             self._let_workers_leave()
             for step in schedule.hand_out(horizon):
                 buffers = [values[step.worker].cpu().contiguous() for values in self._engine.buffers.values()]
-                self._crew.send(Order(step.worker, int(schedule.finished[step.worker]) + 1, scores, buffers))
+                self._cluster.send(Order(step.worker, int(schedule.finished[step.worker]) + 1, scores, buffers))
             if landed and (len(landed) == len(schedule.open) or not self._keeps_order):
                 break
             self._receive()
@@ -135,7 +115,7 @@ class Coordinator:
     def _receive(self) -> None:
         schedule = self._schedule
         with self._engine.hardware.watch("exchange"):
-            report = self._crew.receive()
+            report = self._cluster.receive()
         if report.failure is None:
             self._landed.append(schedule.land(report))
             return
@@ -148,10 +128,10 @@ class Coordinator:
 
     def _let_workers_leave(self) -> None:
         active = self._schedule.active
-        while self._crew.leaving:
-            worker = self._crew.leaving.pop()
+        while self._cluster.leaving:
+            worker = self._cluster.leaving.pop()
             if self._is_sync or active.sum() == active[worker]:
-                self._crew.ask_to_stop()
+                self._cluster.ask_to_stop()
             else:
                 active[worker] = False
                 log.warning("Worker %d leaves. The others take over its steps.", worker)
@@ -160,7 +140,7 @@ class Coordinator:
         rate = lr[[step.worker for step in steps]].mean().item() if isinstance(lr, torch.Tensor) else lr
         whose = EVERY_WORKER if self._is_sync else steps[0].worker
         turn = [rate, steps[0].id, self._schedule.oldest_open, whose]
-        self._client.push(TURNS, None, torch.tensor([turn] * len(self._crew.servers), dtype=torch.float64))
+        self._client.push(TURNS, None, torch.tensor([turn] * len(self._cluster.servers), dtype=torch.float64))
         self.staleness.add(int(self._client.pull(TURNS).max()))
         for step in steps:
             report = step.report
@@ -172,3 +152,45 @@ class Coordinator:
                 oracle.scores[name][step.worker] = report.scores[name]
             for values, own in zip(self._engine.buffers.values(), report.buffers, strict=True):
                 values[step.worker] = own
+
+
+class Backup:
+    """The coordinator's and the servers' part of a checkpoint."""
+
+    def __init__(self, coordinator: Coordinator) -> None:
+        self.backup: dict[str, Any] = {}
+        self._take, self._put = coordinator.back_up, coordinator.restore  # methods are no state to a checkpoint
+
+    def gather_state(self) -> None:
+        self.backup = self._take()
+
+    def scatter_state(self) -> None:
+        self._put(self.backup)
+
+
+@dataclass
+class ServerRun(Run):
+    """Each step is n gradients. Every row of `x` shows the servers' one model."""
+
+    cluster: Cluster = field(kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._coordinator = Coordinator(self, self.cluster)
+        self._backup = Backup(self._coordinator)
+
+    @property
+    def stateful(self) -> Backup:
+        return self._backup
+
+    @property
+    def checkpoint_period(self) -> int:
+        return self.timeline.steps_per_epoch
+
+    def columns(self) -> dict[str, float]:
+        self._coordinator.show_model()
+        return self._coordinator.staleness.columns()
+
+    def _iterate(self, rate: Rate) -> None:
+        self._backup.backup = {}  # frees its memory
+        self._coordinator.iterate(self.oracle, rate)

@@ -1,4 +1,4 @@
-"""A rank that works or serves: it does what the coordinator's letters say."""
+"""A rank that works or serves: it does what the coordinator's messages say."""
 
 import signal
 import threading
@@ -17,10 +17,8 @@ from pcode.problems.engines.replica import generators_restored
 from pcode.problems.problem import Problem
 from pcode.runners import signals
 from pcode.runners.server import messages
-from pcode.runners.server.crew import tables_for
-from pcode.runners.server.letters import Letters
-from pcode.runners.server.messages import COORDINATOR
-from pcode.runners.server.ranks import open_store, server_ranks
+from pcode.runners.server.cluster import open_store, server_ranks, tables_for
+from pcode.runners.server.messages import COORDINATOR, Channel
 from pcode.runners.server.variables import TURNS, Server
 from pcode.runners.server.workers import Workers
 from pcode.transport.base import Transport
@@ -28,9 +26,9 @@ from pcode.transport.patience import EAGER_SECONDS, SilentRankError, pause
 
 
 class Member:
-    def __init__(self, plan: Plan, transport: Transport, letters: Letters) -> None:
+    def __init__(self, plan: Plan, transport: Transport, channel: Channel) -> None:
         self.problem: Problem | None = None
-        self._plan, self._rank, self._size, self._letters = plan, transport.rank, transport.size, letters
+        self._plan, self._rank, self._size, self._channel = plan, transport.rank, transport.size, channel
         self._is_worker = transport.rank <= plan.topology.n
         self._store: KeyValueStore | None = None
         self._wishes: list[str] = []
@@ -43,12 +41,12 @@ class Member:
                 signal.signal(signal.SIGTERM, lambda *_: self._wishes.append(messages.LEAVE))
             refusal = self._prepare(cleanup)
             while True:
-                kind, content = self._next_letter()
+                kind, content = self._next_message()
                 if kind == messages.OPEN:
                     self._store = open_store(self._plan, self._size)
                     self._server.create_tables(self._store)
                     continue
-                self._letters.send(COORDINATOR, kind, refusal or self._answer(kind, content))
+                self._channel.send(COORDINATOR, kind, refusal or self._answer(kind, content))
                 if kind == messages.END:
                     if self._store:
                         self._store.close(2 * self._plan.settings.timeout)
@@ -84,17 +82,17 @@ class Member:
             self._server.restore(content)
         return self._server.state() if kind == messages.BACK_UP else None
 
-    def _next_letter(self) -> tuple[str, Any]:
+    def _next_message(self) -> tuple[str, Any]:
         """A rank may rightly be idle for a whole run. So a worker only checks, now and then, that rank 0 lives."""
         start = asked = time.monotonic()
         timeout = self._plan.settings.timeout
-        while not (letter := self._letters.poll()):
+        while not (message := self._channel.poll()):
             while self._wishes:
-                self._letters.send(COORDINATOR, self._wishes.pop())
+                self._channel.send(COORDINATOR, self._wishes.pop())
             if self._is_worker and self._store and time.monotonic() - asked > timeout:
                 self._store.pull(TURNS, [0])
                 asked = time.monotonic()
             elif not self._store and time.monotonic() - start > 2 * timeout:  # it may itself be waiting, for another
                 raise SilentRankError(f"Rank {COORDINATOR} did not begin within {2 * timeout:g} s.")
             pause(time.monotonic() - start, EAGER_SECONDS if self._is_worker else 0)
-        return letter[1:]
+        return message[1:]

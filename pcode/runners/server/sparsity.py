@@ -11,10 +11,11 @@ from pcode.problems.engines.base import placed
 from pcode.problems.engines.replica import Replica
 from pcode.problems.partitions import Shards
 from pcode.problems.problem import Problem
+from pcode.problems.regulariser import Regulariser
+from pcode.problems.transforms import chosen_transforms
 from pcode.runners.server.sharding import Shard, shards_of
 
 CPU = torch.device("cpu")
-_NEED_EVERY_ROW = ("sam", "gradient_noise", "clip_grad", "clip_grad_norm")
 
 
 class Penalty:
@@ -58,7 +59,8 @@ def sparse_tensors(plan: Plan, problem: Problem, shards: Shards, n_servers: int)
         if name not in dict(model.named_parameters()):
             raise InputError(f"touched_rows names {name!r}, which is no parameter.{did_you_mean(name, names)}")
     sparse = {number: name for number, name in enumerate(names) if name in touched}
-    causes = [f"--{flag}" for flag in _NEED_EVERY_ROW if getattr(plan.settings, flag)]
+    transforms = chosen_transforms(plan.settings.offered(), problem.layout, Regulariser.of(problem))
+    causes = [f"--{transform.flag}" for transform in transforms if not transform.is_entrywise]
     causes += ["The model's gradient_clip"] if getattr(model, "gradient_clip", 0) else []
     if problem.penalty and not _falls_apart(problem, shards_of(problem.layout, dtype.itemsize, n_servers), sparse):
         causes.append("The penalty")

@@ -2,19 +2,13 @@
 
 import math
 from dataclasses import dataclass, field
-from types import SimpleNamespace
-from typing import Any
 
 import torch
 
-from pcode.build.gradients import decay_of_gradient
 from pcode.build.plan import Plan
-from pcode.compression.build import build_codec
+from pcode.build.workload import build_direction, decay_of_gradient
 from pcode.distributed.store.shard import Tables
 from pcode.distributed.store.store import KeyValueStore
-from pcode.network import Network
-from pcode.network.post import Post
-from pcode.optim import directions
 from pcode.optim.state import Tree, put_state, take_state
 from pcode.problems.problem import Problem
 from pcode.problems.regulariser import Regulariser
@@ -22,9 +16,6 @@ from pcode.rows import Layout, Rows
 from pcode.runners.server.messages import COORDINATOR
 from pcode.runners.server.sharding import DENSE, Shard, Table
 from pcode.runners.server.sparsity import Penalty
-from pcode.stopwatch import Stopwatch
-from pcode.topology.base import Complete
-from pcode.transport.base import Transport
 
 TURNS = "whose turn"  # a table with a row for each server: step size, step id, oldest open id, worker
 EVERY_WORKER = -1
@@ -49,15 +40,10 @@ class Variable:
     def __init__(self, plan: Plan, problem: Problem, shards: list[Shard], rows: torch.Tensor) -> None:
         self.shards, self.x = shards, rows.view(1, -1)
         self.pushed: dict[int, tuple[torch.Tensor | None, torch.Tensor]] = {}  # by worker: any ids, and the rows
-        self._shape, self._plan, settings, decayed = rows.shape, plan, plan.settings, problem.decayed()
-        own: Any = SimpleNamespace(
-            layout=Layout((shard.size,) for shard in shards), decayed=lambda: [decayed[s.tensor] for s in shards]
-        )
-        decay = Regulariser(own, settings.weight_decay, 0)
-        self.regulariser = Regulariser(own, decay_of_gradient(plan), settings.nonconvex_penalty)
-        self.direction = plan.build(
-            directions, settings.local_optimizer, x=self.x, decay=lambda out: decay.add_gradient(out, self.x)
-        )
+        self._shape, settings, decays = rows.shape, plan.settings, problem.decayed()
+        layout, decayed = Layout((shard.size,) for shard in shards), [decays[shard.tensor] for shard in shards]
+        self.regulariser = Regulariser(layout, decayed, decay_of_gradient(plan), settings.nonconvex_penalty)
+        self.direction = build_direction(plan, self.x, Regulariser(layout, decayed, settings.weight_decay, 0))
 
     def gradient_of(self, worker: int) -> Rows:
         if worker not in self.pushed:
@@ -69,9 +55,7 @@ class Variable:
         return VariableState(*take_state(self.direction), {worker: self.gradient_of(worker) for worker in self.pushed})
 
     def restore(self, state: VariableState) -> None:
-        codec = build_codec(None, {}, Layout([self._shape]), self.x)
-        alone = Network(Complete(1), Post(Transport(), 1, Stopwatch()), codec, self._plan.key)
-        put_state(self.direction, state.tree, state.tensors, alone, type(self.direction).__module__)
+        put_state(self.direction, state.tree, state.tensors)
         self.pushed = {worker: (None, gradient.clone()) for worker, gradient in state.gradients.items()}
 
 

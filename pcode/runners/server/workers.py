@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from pcode.build.gradients import build_oracle
 from pcode.build.plan import Plan
+from pcode.build.workload import build_oracle
 from pcode.distributed.store.client import Client
 from pcode.distributed.store.shard import HandlerError
 from pcode.errors import InputError, require
@@ -31,7 +31,7 @@ class Workers:
         self._touched: dict[str, torch.Tensor] = {}
         regulariser = None
         if self._sparse:  # the terms that need every row are left to the servers
-            regulariser, problem = Regulariser(problem, 0, 0), copy.copy(problem)
+            regulariser, problem = Regulariser.of(problem), copy.copy(problem)
             problem.model, problem.penalty = copy.deepcopy(problem.model), None
             # A bound method would be copied along with the model.
             problem.model.register_forward_pre_hook(lambda *call: self._pull_touched(*call), with_kwargs=True)

@@ -7,12 +7,12 @@ import torch
 from scipy.sparse import csc_array
 from torch.nn import functional as F
 
-from pcode.rows import suits_numpy
+from pcode.kernels.dispatch import is_tuned
 
 
 def dropout(values: torch.Tensor, probability: float) -> torch.Tensor:
     """As F.dropout, and like it a function of torch's global generator, which here only gives a seed."""
-    if not probability or not suits_numpy(values):
+    if not probability or not is_tuned(values):
         return F.dropout(values, probability)
     words = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(values.numel() // 2 + 1).view(np.uint32)
     kept = words[: values.numel()].reshape(values.shape) >= int(probability * 2**32)
@@ -22,7 +22,7 @@ def dropout(values: torch.Tensor, probability: float) -> torch.Tensor:
 def sum_rows(table: torch.Tensor, rows: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
     """Σ table[row] over each run of `rows`, the runs having these lengths."""
     bounds = F.pad(lengths.cumsum(0), (1, 0))
-    if suits_numpy(table):
+    if is_tuned(table):
         return _SumRows.apply(table, rows, bounds)
     return F.embedding_bag(rows, table, bounds[:-1], mode="sum")
 

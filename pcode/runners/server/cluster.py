@@ -1,21 +1,68 @@
-"""The crew when workers and servers are real ranks."""
+"""The workers and servers as the coordinator sees them: in its own process, or as real ranks."""
 
 import signal
 import time
+from collections import deque
 from typing import Any
 
 from pcode.build.plan import Plan
 from pcode.distributed.store.store import KeyValueStore
 from pcode.errors import InputError
 from pcode.problems.engines import Engine
+from pcode.problems.partitions import Shards
+from pcode.problems.problem import Problem
 from pcode.runners.server import messages
-from pcode.runners.server.crew import Crew
-from pcode.runners.server.letters import Letters
-from pcode.runners.server.messages import COORDINATOR, Order, Report
-from pcode.runners.server.variables import TURNS, ServerState
+from pcode.runners.server.messages import COORDINATOR, Channel, Order, Report
+from pcode.runners.server.sharding import Table, tables_of
+from pcode.runners.server.sparsity import sparse_tensors
+from pcode.runners.server.variables import TURNS, Server, ServerState
+from pcode.runners.server.workers import Workers
 from pcode.runners.signals import Interrupted
 from pcode.transport.launch import SAVE_AND_STOP
 from pcode.transport.patience import SilentRankError, pause
+
+
+def tables_for(plan: Plan, problem: Problem, shards: Shards, itemsize: int, n_servers: int) -> list[Table]:
+    return tables_of(problem.layout, itemsize, n_servers, sparse_tensors(plan, problem, shards, n_servers))
+
+
+class Cluster:
+    """The base class is the case of one process."""
+
+    is_real = False
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.servers = plan, [COORDINATOR]
+        self.leaving: list[int] = []  # workers that have asked to, until the coordinator has heard
+        self._reports: deque[Report] = deque()
+
+    def gather(self, engine: Engine) -> None:
+        """Open the store, and create the tables."""
+        plan, problem, hardware = self.plan, engine.problem, engine.hardware
+        self.tables = tables_for(plan, problem, engine.shards, hardware.like.itemsize, len(self.servers))
+        self.server = Server(plan, problem, self.tables)
+        self.store = self._open_store(engine)
+        self.server.create_tables(self.store)
+
+    def send(self, order: Order) -> None:
+        self._reports.append(self._workers.carry_out(order, self.store.client(order.worker + 1)))
+
+    def receive(self) -> Report:
+        """The next report of any worker."""
+        return self._reports.popleft()
+
+    def ask_to_stop(self) -> None:
+        """Have the run save and stop."""
+
+    def states(self) -> list[ServerState]:
+        return [self.server.state()]
+
+    def restore(self, states: list[ServerState]) -> None:
+        self.server.restore(states[0])
+
+    def _open_store(self, engine: Engine) -> KeyValueStore:
+        self._workers = Workers(self.plan, engine.problem, engine.shards, engine.hardware, self.tables)
+        return KeyValueStore(self.servers, range(self.plan.topology.n + 1), in_process=True)
 
 
 def server_ranks(plan: Plan, size: int) -> list[int]:
@@ -28,14 +75,16 @@ def open_store(plan: Plan, size: int) -> KeyValueStore:
     return KeyValueStore(server_ranks(plan, size), clients, shared_memory=False, timeout=plan.settings.timeout)
 
 
-class Ranks(Crew):
+class MpiCluster(Cluster):
+    """Rank 0 coordinates and serves, the next n work, and the rest serve."""
+
     is_real = True
 
-    def __init__(self, plan: Plan, size: int, letters: Letters) -> None:
+    def __init__(self, plan: Plan, size: int, channel: Channel) -> None:
         super().__init__(plan)
         self.servers = server_ranks(plan, size)
         self.is_interrupted = False  # by a signal, in a run that has no folder to save to
-        self._others, self._letters, self._is_open = range(1, size), letters, False
+        self._others, self._channel, self._is_open = range(1, size), channel, False
         self._awaited: dict[int, float] = {}  # by rank: since when
 
     def send(self, order: Order) -> None:
@@ -72,12 +121,12 @@ class Ranks(Crew):
             if refusal:
                 raise InputError(f"{refusal} (on rank {rank})")
         for rank in self._others:
-            self._letters.send(rank, messages.OPEN)
+            self._channel.send(rank, messages.OPEN)
         store, self._is_open = open_store(self.plan, len(self._others) + 1), True
         return store
 
     def _ask(self, rank: int, kind: str, content: Any) -> None:
-        self._letters.send(rank, kind, content)
+        self._channel.send(rank, kind, content)
         self._awaited[rank] = time.monotonic()
 
     def _ask_all(self, kind: str, contents: dict[int, Any]) -> list[Any]:
@@ -89,7 +138,7 @@ class Ranks(Crew):
     def _next_answer(self) -> tuple[int, Any]:
         start = time.monotonic()
         while True:
-            rank, kind, content = self._letters.poll() or (COORDINATOR, None, None)
+            rank, kind, content = self._channel.poll() or (COORDINATOR, None, None)
             if kind is None:
                 self._require_answers_in_time()
                 pause(time.monotonic() - start)

@@ -1,4 +1,4 @@
-"""A parameter-server run on real ranks. Rank 0 coordinates and serves, the next n work, and the rest serve."""
+"""Starting and ending a parameter-server run, in one process or on real ranks."""
 
 import traceback
 from dataclasses import dataclass, replace
@@ -11,11 +11,11 @@ from pcode.problems.engines.base import Buffers
 from pcode.problems.saved_models import as_module
 from pcode.runners import session, signals
 from pcode.runners.result import Result
-from pcode.runners.server.crew import crew_of_ranks
-from pcode.runners.server.letters import Letters
+from pcode.runners.runner import Runner
+from pcode.runners.server.cluster import Cluster, MpiCluster
+from pcode.runners.server.coordinator import ServerRun
 from pcode.runners.server.member import Member
-from pcode.runners.server.messages import COORDINATOR
-from pcode.runners.server.ranks import Ranks
+from pcode.runners.server.messages import COORDINATOR, Channel
 from pcode.runners.watchers import Watcher
 from pcode.runs.recorder import logging_on
 from pcode.transport.base import AgreedError, Transport
@@ -31,16 +31,35 @@ class Ending:
     error: BaseException | None = None
 
 
-def execute(plan: Plan, transport: Transport, folder: Path | None, watcher: Watcher, collect: bool = True) -> Result:
-    """Every rank calls this, and returns the result or raises the coordinator's error. Any other ends the job."""
+class ServerRunner(Runner):
+    def processes_for(self, n: int) -> int:
+        return n + 1
+
+    def require_processes(self, plan: Plan, count: int) -> None:
+        n = plan.topology.n
+        require(count == 1 or count > n, f"{n} workers and a server need {n + 1} processes or more, not {count}.")
+
+    def execute(self, plan: Plan, transport: Transport, folder: Path | None, watcher: Watcher, collect: bool) -> Result:
+        if transport.size > 1:
+            return _on_ranks(plan, transport, folder, watcher, collect)
+        return _session(Cluster(plan), folder, watcher, collect)
+
+
+def _session(cluster: Cluster, folder: Path | None, watcher: Watcher, collect: bool) -> Result:
+    """The coordinator alone holds the folder, evaluates and saves."""
+    return session.execute(cluster.plan, Transport(), folder, watcher, collect, partial(ServerRun, cluster=cluster))
+
+
+def _on_ranks(plan: Plan, transport: Transport, folder: Path | None, watcher: Watcher, collect: bool) -> Result:
+    """Every rank returns the result, or raises the coordinator's error. Any other error ends the job."""
     require(plan.settings.backend == "mpi", "The parameter server's ranks talk through MPI. Leave --backend out.")
-    letters = Letters(plan.settings.timeout)
+    channel = Channel(plan.settings.timeout)
     try:
         if transport.rank == COORDINATOR:
-            ending = _coordinate(Ranks(plan, transport.size, letters), folder, watcher, collect)
+            ending = _coordinate(MpiCluster(plan, transport.size, channel), folder, watcher, collect)
         else:
-            ending = _take_part(Member(plan, transport, letters), transport.rank)
-        letters.close()
+            ending = _take_part(Member(plan, transport, channel), transport.rank)
+        channel.close()
     except BaseException as error:
         watcher.failed(error, f"On rank {transport.rank}: {_in_words(error)}")
         transport.abort(2 if isinstance(error, InputError) else 1)
@@ -51,20 +70,17 @@ def execute(plan: Plan, transport: Transport, folder: Path | None, watcher: Watc
     return ending.result
 
 
-def _coordinate(crew: Ranks, folder: Path | None, watcher: Watcher, collect: bool) -> Ending:
-    token = crew_of_ranks.set(crew)
-    with signals.deferred(lambda: setattr(crew, "is_interrupted", True)):
+def _coordinate(cluster: MpiCluster, folder: Path | None, watcher: Watcher, collect: bool) -> Ending:
+    with signals.deferred(lambda: setattr(cluster, "is_interrupted", True)):
         try:
-            result = session.execute(crew.plan, Transport(), folder, watcher, collect)
+            result = _session(cluster, folder, watcher, collect)
         except (InputError, RunError, signals.Interrupted) as error:
             ending = told = Ending(error=AgreedError(str(error)) if isinstance(error, InputError) else error)
         else:
             ending, told = Ending(result), Ending(replace(result, parameters=None, _build_model=None))
             if told.result and result.parameters is not None:
                 told.result.parameters, told.buffers = result.parameters[:1], dict(result.model().named_buffers())
-        finally:
-            crew_of_ranks.reset(token)
-        crew.dismiss(told)
+        cluster.dismiss(told)
     return ending
 
 

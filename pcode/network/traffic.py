@@ -1,0 +1,110 @@
+"""The three kinds of messages, what each costs in bits and in time, and the count so far."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from pcode.network.clock import Clock, Due
+from pcode.network.halo import Halo
+from pcode.network.table import LinkTable
+from pcode.transport.base import Transport
+
+
+class Traffic(ABC):
+    """Who sends how much to whom, in one exchange. Every rank describes the same one."""
+
+    @abstractmethod
+    def bits(self) -> np.ndarray:
+        """Of each of this rank's nodes."""
+
+    @abstractmethod
+    def time(self, clock: Clock) -> Due | None:
+        """Put the messages on the clock. None means that they have arrived by the time it now shows."""
+
+
+@dataclass(slots=True)
+class ToNeighbours(Traffic):
+    """Each node, or each that is true in `senders`, sends one message to all that hear it."""
+
+    size: int  # of a message, in bits
+    halo: Halo
+    table: LinkTable
+    transport: Transport
+    senders: np.ndarray | None = None
+
+    def bits(self) -> np.ndarray:
+        return self.size * (self.halo.receivers if self.senders is None else self.halo.receivers * self.senders)
+
+    def time(self, clock: Clock) -> Due:
+        entries = self.table.entries_of(self.halo.topology)
+        if self.senders is not None:
+            entries = entries[np.concatenate(self.transport.share(self.senders))[self.table.peer[entries]]]
+        return clock.transmit(entries, self.size)
+
+
+@dataclass(slots=True)
+class OnLinks(Traffic):
+    """A message of its own to each of some entries of the link table."""
+
+    size: int
+    entries: np.ndarray
+    table: LinkTable
+    block: range  # this rank's nodes
+    start: float | None = None  # on the clock; None for as soon as each sender is ready
+
+    def bits(self) -> np.ndarray:
+        senders = self.table.peer[self.entries] - self.block.start
+        own = senders[(senders >= 0) & (senders < len(self.block))]
+        return self.size * np.bincount(own, minlength=len(self.block))
+
+    def time(self, clock: Clock) -> Due:
+        if self.start is None:
+            return clock.transmit(self.entries, self.size)
+        return clock.transmit_at(self.start, self.entries, self.size)
+
+
+@dataclass(slots=True)
+class Collective(Traffic):
+    """An all-reduce or an all-gather, which ignores the graph and is timed as stages round a ring."""
+
+    sent: np.ndarray  # bits, by each of this rank's nodes
+    stages: int
+    size: float  # bits that a node passes on at each stage
+
+    def bits(self) -> np.ndarray:
+        return self.sent
+
+    def time(self, clock: Clock) -> None:
+        clock.pass_round_ring(self.stages, self.size)
+
+
+def all_reduce_bits(width: int, itemsize: int, n: int) -> np.ndarray:
+    """Of each node: it sends the columns that others add up, then its own sums to everyone. 2(n − 1)·d·F in all.
+
+    >>> all_reduce_bits(4, 1, 3).tolist()
+    [48, 40, 40]
+    """
+    summed = width // n + (np.arange(n) < width % n)
+    return 8 * itemsize * (width + (n - 2) * summed)
+
+
+class Meter:
+    def __init__(self, n_own: int) -> None:
+        self.bits = np.zeros(n_own, dtype=np.int64)  # sent by each of this rank's nodes
+        self.rounds = 0
+        self._round_ends_at: int | None = None
+
+    def charge(self, bits: np.ndarray | int) -> None:
+        self.bits += bits
+        self.rounds = self._round_ends_at or self.rounds + 1
+
+    @contextmanager
+    def single_round(self) -> Iterator[None]:
+        outer, self._round_ends_at = self._round_ends_at, self._round_ends_at or self.rounds + 1
+        try:
+            yield
+        finally:
+            self._round_ends_at = outer

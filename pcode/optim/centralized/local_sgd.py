@@ -1,0 +1,22 @@
+from pcode.optim.base import Algorithm, algorithms
+from pcode.optim.direction import Direction
+from pcode.optim.gossip.sgd import Dpsgd
+from pcode.optim.settings import LocalSteps
+from pcode.problems.oracle import Oracle
+from pcode.rows import Rate, Rows, descend
+
+
+@algorithms.variant(Dpsgd, when=lambda topology, local_step: topology.is_complete and local_step > 1)
+class LocalSgd(Algorithm):
+    """Local SGD (Stich, 2019), which is what `sgd` does on the complete graph with local steps.
+
+    X ← X − a·mom(U);   on talk iterations:  X ← JX, by all-reduce
+    """
+
+    direction: Direction
+    local: LocalSteps
+
+    def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
+        descend(x, lr, self.direction(gradient(x)))
+        if self.local.communicates:
+            x.copy_(self.network.average(x))
