@@ -5,7 +5,7 @@ BIN := .venv/bin
 # The tests start hundreds of processes, each of which would otherwise compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-docs test-slow test-lowest lint docs bench
+.PHONY: demo test test-docs test-slow test-gpu test-lowest lint docs pin bench bench-gpu
 
 demo: .venv/installed
 	$(BIN)/pcode sweep configs/quickstart.yaml --out runs/quickstart --jobs 2
@@ -20,6 +20,9 @@ test-docs: .venv/installed-for-tests
 test-slow: .venv/installed-for-tests
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow $(TESTS)
 
+test-gpu: .venv/installed-for-tests
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n $(WORKERS) -m gpu tests/gpu
+
 test-lowest: .lowest/installed
 	OMP_NUM_THREADS=1 .lowest/bin/pytest -n $(WORKERS) --dist loadfile $(TESTS)
 
@@ -33,9 +36,15 @@ docs: .venv/installed
 	$(BIN)/python -c "from pcode.parameters.command_line import reference_page as p; print(p(), end='')" > docs/flags.md
 	$(BIN)/python -m pcode.cli.catalogue > docs/algorithms.md
 
+pin: .venv/installed
+	$(BIN)/python tests/test_public_surface.py
+
 bench: .venv/installed
 	-$(MAKE) .peers/installed
 	$(BIN)/python benchmarks/main.py
+
+bench-gpu: .venv/installed
+	$(BIN)/python benchmarks/gpu.py
 
 .venv/installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
