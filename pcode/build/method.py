@@ -118,8 +118,11 @@ def with_defaults_of(parts: Iterable[Part], settings: Settings, given: Collectio
             if name in given or name in OFFERED or (name in FLAGS and not overrides):
                 continue
             if argument.default is argument.empty:
-                require(name in FLAGS, f"--{registry.flag} {part} needs --{name}.")
-            elif isinstance(argument.default, bool | int | float | str | None) and name not in _OF_THE_RUN:
+                hint = " If that is state, drop its annotation." if has_fields(registry[part]) else ""
+                require(name in FLAGS, f"--{registry.flag} {part} needs --{name}.{hint}")
+            elif (isinstance(argument.default, bool | int | float | str | None) and name not in _OF_THE_RUN) or (
+                isinstance(argument.default, list | tuple) and has_fields(registry[part]) and name not in FLAGS
+            ):
                 defaults[name] = argument.default
     return settings.model_copy(update=defaults)
 
@@ -187,7 +190,8 @@ def check_method(plan: MethodPlan, has_momentum: bool) -> None:
         )
     require(
         has_fields(form) or not needs_fields(form),
-        f"--optimizer {settings.optimizer} has both a constructor and fields. Move the constructor's work to `start`.",
+        f"--optimizer {settings.optimizer} has both a constructor and fields, perhaps inherited. "
+        "Move the constructor's work to `start`.",
     )
     if has_fields(form):
         for name, argument in algorithms.settings_of(settings.optimizer).items():

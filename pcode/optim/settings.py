@@ -1,8 +1,10 @@
 """Settings: the typed fields of an algorithm, which pcode fills from flags."""
 
+import copy
 import dis
 import functools
 import inspect
+import itertools
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,10 +12,12 @@ from types import CodeType, NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from pcode.network import Links, Masks, Network
-from pcode.registry import is_built_in
+from pcode.registry import arguments_of, is_built_in
 from pcode.rows import Layout
 
 NO_DEFAULT = inspect.Parameter.empty
+SUPPLIED = ("network", "progress", "layout")
+_BASES = ("Configurable", "Method", "Algorithm")
 
 
 class Progress:
@@ -66,6 +70,7 @@ class Configurable:
     network: Network
     progress: Progress
     layout: Layout
+    _as_configured: dict[str, str]  # the repr of each setting, by which one that a step has changed is known
 
     def scheduled(self) -> dict[str, float]:
         """Values that change during a run, logged as current_NAME."""
@@ -129,15 +134,31 @@ Configured = TypeVar("Configured", bound=Configurable)
 
 def has_fields(factory: Any) -> bool:
     """Whether it declares its settings as fields, and not as the arguments of a constructor or a function."""
+    if not has_no_constructor(factory):
+        return False
+    # A class written for 0.1.0 may lack a constructor too. Its annotations and its `start` mean something else.
+    start = getattr(factory, "start", None)
+    starts = inspect.isfunction(start) and not is_built_in(start) and len(arguments_of(start)) == 2
+    reads = attributes_in_code(factory, "LOAD") & set(SUPPLIED)
+    return bool(starts or reads or needs_fields(factory) or "direction" in fields_of(factory))
+
+
+def has_no_constructor(factory: Any) -> bool:
     return inspect.isclass(factory) and issubclass(factory, Configurable) and factory.__init__ is object.__init__
 
 
+def extends_built_in(owner: type) -> bool:
+    return any(is_built_in(base) and base.__name__ not in _BASES for base in owner.__mro__)
+
+
 def needs_fields(factory: Any) -> bool:
-    """Whether it has a field that means nothing beside a constructor: a group, or one made by `setting`."""
+    """Whether it has a field that means nothing beside a constructor: a group, a `setting`, or a built-in's."""
     if not (inspect.isclass(factory) and issubclass(factory, Configurable)):
         return False
-    fields = fields_of(factory).items()
-    return any(inspect.isclass(field) or isinstance(getattr(factory, name, None), Setting) for name, field in fields)
+    return extends_built_in(factory) or any(
+        inspect.isclass(field) or isinstance(getattr(factory, name, None), Setting)
+        for name, field in fields_of(factory).items()
+    )
 
 
 def fields_of(owner: type) -> dict[str, Setting | type[Group]]:
@@ -172,8 +193,19 @@ def configure(owner: type[Configured], flags: Mapping[str, Any]) -> Configured:
             value: Any = configure(field, flags)
         elif (value := flags.get(field.flag)) is None and field.default is not NO_DEFAULT:
             value = field.default
-        setattr(made, name, value)
+        setattr(made, name, copy.deepcopy(value))
+    made._as_configured = {name: repr(value) for name, value in vars(made).items()}
     return made
+
+
+def unchanged_settings(owner: Any) -> set[str]:
+    """The attributes that are no state. The direction is state, as is a setting that a step assigns or has changed."""
+    first, now = vars(owner).get("_as_configured", {}), vars(owner)
+    names = first.keys() - {"direction"} - (attributes_in_code(type(owner), "STORE") if first else set())
+    same = {name for name in names & now.keys() if repr(now[name]) == first[name]}
+    groups = {name: now[name] for name in same if isinstance(now[name], Group)}
+    moved = {name for name, group in groups.items() if vars(group).keys() - unchanged_settings(group) - set(SUPPLIED)}
+    return {"_as_configured", *same} - moved
 
 
 def groups_of(owner: Configurable) -> Iterator[Group]:
@@ -187,15 +219,25 @@ def attributes_in_code(owner: type, operation: Literal["STORE", "LOAD"]) -> set[
     """Those that the methods of a user's class assign, or read. Some state exists only once a step has made it."""
 
     members = (member for base in inspect.getmro(owner) if not is_built_in(base) for member in vars(base).values())
-    functions = (inspect.unwrap(member) for member in members if inspect.isfunction(member))
+    getters = (member.fget if isinstance(member, property) else member for member in members)
+    functions = (inspect.unwrap(member) for member in getters if inspect.isfunction(member))
     return {name for function in functions for name in _attributes_in(function.__code__, operation)}
 
 
 @functools.lru_cache(maxsize=512)
 def _attributes_in(code: CodeType, operation: str) -> set[str]:
     wanted = (f"{operation}_ATTR", f"{operation}_METHOD")
-    own = {each.argval for each in dis.get_instructions(code) if each.opname in wanted}
+    pairs = [pair for pair in itertools.pairwise(dis.get_instructions(code)) if pair[1].opname in wanted]
+    own = {each.argval for before, each in pairs if operation == "LOAD" or not _loads_another(before)}
     return own.union(*(_attributes_in(inner, operation) for inner in code.co_consts if isinstance(inner, CodeType)))
+
+
+def _loads_another(instruction: dis.Instruction) -> bool:
+    """Than `self`, as before `u.requires_grad = False`. Since Python 3.13, one instruction may load two names."""
+    name = (
+        instruction.argval[-1] if isinstance(instruction.argval, tuple) and instruction.argval else instruction.argval
+    )
+    return "LOAD" in instruction.opname and name != "self"
 
 
 @functools.lru_cache(maxsize=512)
@@ -205,7 +247,7 @@ def _annotations(owner: Any) -> dict[str, Any]:
     for base in reversed(owner.__mro__):
         bare = {name: NO_DEFAULT for name, value in vars(base).items() if isinstance(value, Setting)}
         for name, annotation in (bare | inspect.get_annotations(base)).items():
-            if is_built_in(base) and base.__name__ in ("Configurable", "Method", "Algorithm"):
+            if is_built_in(base) and base.__name__ in _BASES:
                 traits.add(name)
             elif name not in traits:
                 annotations[name] = _resolved(annotation, base, name)

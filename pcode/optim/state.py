@@ -14,18 +14,21 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from pcode.errors import InputError, require
+from pcode.errors import InputError, log, require
 from pcode.network import FIXTURES, Heard, Network, PublicCopy
 from pcode.network.saving import heard_again
-from pcode.optim.settings import Group, Progress, attributes_in_code, fields_of, has_fields
+from pcode.optim.settings import Progress, attributes_in_code, extends_built_in, has_fields, unchanged_settings
 from pcode.problems.oracle import Oracle
+from pcode.registry import is_built_in
 from pcode.rows import Layout
 
 Tree = Any  # what JSON can hold
 Path = tuple[str, ...]  # of a part of the state: the attributes, keys and positions that lead to it
 _SEQUENCES = {kind.__name__: kind for kind in (list, tuple, set, collections.deque)}
-_FIXED = (*FIXTURES, Progress, Oracle, Layout, Group, type, types.ModuleType, functools.partial)
-_LEAVES = (torch.Tensor, np.ndarray, Heard, np.random.Generator, torch.Generator, bool, int, float, str, np.generic)
+_FIXED = (*FIXTURES, Progress, Oracle, Layout, type, types.ModuleType, functools.partial)
+_GENERATORS = (np.random.Generator, torch.Generator, random.Random, np.random.RandomState)
+_LEAVES = (torch.Tensor, np.ndarray, Heard, *_GENERATORS, bool, int, float, str, np.generic)
+_GENERATOR_KINDS = ("generator", "torch generator", "python generator", "legacy generator")
 _AS_BUILT = {"kind": "as built"}
 # Of the built-in methods in format 1: the helpers whose attributes are now the method's own, and the former names.
 _FORMER_HELPERS = ("on_links", "hybrid", "surplus", "gossip")
@@ -52,16 +55,22 @@ class State:
         parts = dict(_walk(root, (), set()))
         self._made = set(parts)
         self._place = next(path for path, value in parts.items() if value is owner)
-        assigned = attributes_in_code(type(owner), "STORE") - vars(owner).keys()
-        self._later = {(*self._place, name) for name in assigned}
+        self._later = {
+            (*path, name)
+            for path, value in parts.items()
+            if value is owner or (type(value).__module__ == type(owner).__module__ and hasattr(value, "__dict__"))
+            for name in attributes_in_code(type(value), "STORE") - vars(value).keys()
+        }
         self._unsaved = {path for path, value in parts.items() if _is_unsaved(value)}
+        self._generators = {path for path, value in parts.items() if isinstance(value, _GENERATORS)}
 
     def take(self) -> tuple[Tree, dict[str, torch.Tensor]]:
         """The tensors are those in use, not copies. Every rank must call this together with the others."""
         self._owner.gather_state()
         tree, tensors = take_state(self._root)
         absent = (self._made | self._later) - dict(_nodes(tree, ())).keys()
-        return tree | {"absent": sorted(absent)}, tensors
+        unsaved = [path for path, value in _walk(self._root, (), set()) if _is_unsaved(value)]
+        return tree | {"absent": sorted(absent), "unsaved": unsaved}, tensors
 
     def require_whole(self, tree: Tree, source: str) -> None:
         """It sends nothing, so ranks can agree on a refusal."""
@@ -70,16 +79,22 @@ class State:
             lacking = (self._made | self._later) - saved.keys() - set(map(tuple, tree["absent"]))
         else:  # format 1 cannot tell a new entry of a list or dict from one that a step had removed
             lacking = {path for path in self._made - saved.keys() if _kind(saved.get(path[:-1])) == "object"}
+            if any(
+                path[:-1] == self._place for path in saved.keys() - self._made - self._later if saved[path] != _AS_BUILT
+            ):
+                lacking |= self._later - saved.keys()  # what was saved has no use now, so it was probably renamed
         if names := self._names(lacking):
             raise InputError(
                 f"{source} lacks state that {type(self._owner).__name__} has: {names}. "
                 "Resume with the code that it was saved by, or start a new run."
             )
-        if names := self._names(self._unsaved):
+        if names := self._names(self._unsaved | set(map(tuple, tree.get("unsaved", ())))):
             raise InputError(
-                f"{source} lacks state that {type(self._owner).__name__} has: {names}. An iterator or such a random "
-                "generator cannot be saved. Count in a number, and draw from network.draws() or a NumPy Generator."
+                f"{source} lacks state that {type(self._owner).__name__} has: {names}. An iterator cannot be saved: "
+                "count in a number instead."
             )
+        if names := self._names({path for path in self._generators if _kind(saved.get(path)) not in _GENERATOR_KINDS}):
+            log.warning("%s does not hold the state of %s, whose draws begin again.", source, names)
 
     def put(self, tree: Tree, tensors: Mapping[str, torch.Tensor]) -> None:
         """Fill the root in place. Objects that a step made must be of classes from the owner's module.
@@ -97,7 +112,12 @@ class State:
             return tree
         node = dict(_nodes(tree, ()))[self._place]
         wanted = {*_attributes(self._owner), *(path[-1] for path in self._later)}
-        upgraded = node | {"fields": _from_format_1(node, wanted)}
+        fields = _from_format_1(node, wanted) if extends_built_in(type(self._owner)) else {}
+        if not is_built_in(type(self._owner)):  # a user's step may make attributes that its code does not show
+            own = node["fields"].keys() - unchanged_settings(self._owner) - fields.keys()
+            renamed = {_FORMER_NAMES.get(name) for name in fields} | (set(_FORMER_HELPERS) if fields else set())
+            fields |= {name: part for name, part in node["fields"].items() if name in own - renamed}
+        upgraded = node | {"fields": fields}
         if not self._place:
             return upgraded
         return tree | {"items": [upgraded if item is node else item for item in tree["items"]]}
@@ -135,21 +155,13 @@ def _is_fixed(value: Any) -> bool:
 
 def _is_unsaved(value: Any) -> bool:
     """These move on, and do not show where they are."""
-    is_opaque = isinstance(value, Iterator) and not isinstance(value, io.IOBase) and not hasattr(value, "__dict__")
-    return is_opaque or type(value) in (random.Random, np.random.RandomState)
-
-
-def _settings(value: Any) -> set[str]:
-    """The fields that are no state: all but the direction, and any that a step changes."""
-    if not has_fields(type(value)):
-        return set()
-    return fields_of(type(value)).keys() - {"direction"} - attributes_in_code(type(value), "STORE")
+    return isinstance(value, Iterator) and not isinstance(value, io.IOBase) and not hasattr(value, "__dict__")
 
 
 def _attributes(value: Any) -> dict[str, Any]:
     """Slots count too, but not the standard library's."""
     if hasattr(value, "__dict__"):
-        settings = _settings(value)
+        settings = unchanged_settings(value)
         return {name: part for name, part in vars(value).items() if name not in settings}
     is_standard = type(value).__module__.partition(".")[0] in sys.stdlib_module_names
     slots = () if is_standard else (name for base in type(value).__mro__ for name in vars(base).get("__slots__", ()))
@@ -222,6 +234,10 @@ class _Taker:
             return {"kind": "generator", "state": self.take(value.bit_generator.state, f"{name}.state")}
         if isinstance(value, torch.Generator):
             return {"kind": "torch generator", "state": value.get_state().tolist()}
+        if type(value) is random.Random:
+            return {"kind": "python generator", "state": self.take(value.getstate(), f"{name}.state")}
+        if isinstance(value, np.random.RandomState):
+            return {"kind": "legacy generator", "state": self.take(value.get_state(legacy=False), f"{name}.state")}
         if isinstance(value, dict):
             keys = [self.take(key, f"{name}.key {i}") for i, key in enumerate(value)]
             entries = zip(_key_names(value), value.values(), strict=True)
@@ -265,6 +281,14 @@ class _Putter:
             return built
         if kind == "torch generator":
             return (built or torch.Generator()).set_state(torch.tensor(tree["state"], dtype=torch.uint8))
+        if kind == "python generator":
+            built = built or random.Random()
+            built.setstate(self.put(None, tree["state"]))
+            return built
+        if kind == "legacy generator":
+            built = built or np.random.RandomState()
+            built.set_state(self.put(None, tree["state"]))
+            return built
         if kind == "object":
             return self._object(built, tree)
         if kind == "dict":
@@ -282,7 +306,7 @@ class _Putter:
             declared = dataclasses.fields(found) if dataclasses.is_dataclass(found) else ()
             lacking = ", ".join(f.name for f in declared if f.init and f.name not in tree["fields"])
             require(not lacking, f"The saved state lacks what a {tree['class']} has: {lacking}. Start a new run.")
-        before = _attributes(built)
+        before = dict(vars(built)) if hasattr(built, "__dict__") else _attributes(built)
         for name, branch in tree["fields"].items():
             value = self.put(before.get(name), branch)
             if hasattr(built, "__dict__"):
@@ -314,5 +338,7 @@ class _Putter:
         known = {"SimpleNamespace": types.SimpleNamespace, type(built).__name__: type(built)}
         found = known.get(tree["class"]) or getattr(sys.modules.get(self._module), tree["class"], None)
         if not isinstance(found, type) or (found.__module__ != self._module and tree["class"] not in known):
-            raise InputError(f"Cannot restore {tree['name']}, a {tree['class']}. Create it in `start`.")
+            raise InputError(
+                f"Cannot restore {tree['name']}, a {tree['class']}. Create it in `start` or the constructor."
+            )
         return found

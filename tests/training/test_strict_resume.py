@@ -1,7 +1,6 @@
 """A resumed run is the unbroken one, or it is refused."""
 
 import itertools
-import random
 from dataclasses import dataclass
 
 import networkx as nx
@@ -25,13 +24,28 @@ WAYS = {
     "none at first": "    def __init__(self): self.NAME = None\n"
     f"{STEP}        self.NAME = gradient(x) + (0 if self.NAME is None else self.NAME); x -= lr * self.NAME\n",
     "made by a step": f"    NAME = 0\n{STEP}        self.NAME = self.NAME + gradient(x); x -= lr * self.NAME\n",
-    "changed setting": f"    NAME: int = 0\n{STEP}        self.NAME += 1; x -= lr / self.NAME * gradient(x)\n",
+    "changed setting": "    NAME: int = pcode.setting(0)\n"
+    f"{STEP}        self.NAME += 1; x -= lr / self.NAME * gradient(x)\n",
     "key": "    def start(self, x): self.sums = {'NAME': torch.zeros_like(x)}\n"
     f"{STEP}        x -= lr * self.sums.setdefault('NAME', 0 * x).add_(gradient(x))\n",
     "helper": "    class Sums: pass\n"
     "    def start(self, x): self.sums = self.Sums(); self.sums.NAME = torch.zeros_like(x)\n"
     f"{STEP}        x -= lr * self.sums.NAME.add_(gradient(x))\n",
+    "made by a helper": "    class Sums:\n"
+    "        def add(self, u): self.NAME = getattr(self, 'NAME', 0) + u; return self.NAME\n"
+    f"    def start(self, x): self.sums = self.Sums()\n{STEP}        x -= lr * self.sums.add(gradient(x))\n",
 }
+# Ways in which a step may change what it holds, each as the body of a class and an expression for a factor.
+CHANGES = [
+    ("k: float = pcode.setting(1.0)", "setattr(self, 'k', self.k * 0.9) or self.k"),
+    ("ks: list[float] = pcode.setting([])", "self.ks.append(1.0) or 1 / len(self.ks)"),
+    ("gamma: pcode.ConsensusStep", "setattr(self.gamma, 'first', self.gamma.first * 0.9) or self.gamma.now"),
+    ("def start(self, x): import random; self.source = random.Random(1)", "self.source.random()"),
+    ("def start(self, x): import numpy; self.source = numpy.random.RandomState(1)", "self.source.randn() ** 2"),
+    # Without a constructor or a sign of fields, as 0.1.0 allowed.
+    ("t: int", "setattr(self, 't', getattr(self, 't', 0) + 1) or 1 / self.t"),
+    ("def start(self, x, u): return 0.5", "self.start(x, None)"),
+]
 CLOCK = {"message_loss": 0.2, "latency": 0.01}
 TICOPD = {"optimizer": "ticopd", "theta": 1, "eta": 0.01}
 UNUSED = [
@@ -76,6 +90,22 @@ def test_renamed_state_is_refused_by_name(way, plugin, tmp_path):
     assert before == {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
     plugin(HEAD.replace("Edited", "Renamed") + WAYS[way].replace("NAME", "total"))
     assert_same(pcode.run(resume=folder, plugin=flags["plugin"], num_iterations=40), pcode.run(**longer(flags)))
+
+
+@pytest.mark.parametrize(("body", "factor"), CHANGES)
+def test_whatever_a_step_changes_is_saved(body, factor, plugin, tmp_path):
+    flags = plugin(f"{HEAD}    {body}\n{STEP}        x -= lr * ({factor}) * gradient(x)\n")
+    pcode.run(**flags, out=tmp_path / "run")
+    resumed = pcode.run(resume=tmp_path / "run", plugin=flags["plugin"], num_iterations=40)
+    assert_same(resumed, pcode.run(**longer(flags)))
+
+
+def test_an_iterator_that_a_step_made_is_refused(plugin, tmp_path):
+    step = "        self.t = getattr(self, 't', None) or iter(range(1, 99)); x -= lr / next(self.t) * gradient(x)\n"
+    flags = plugin(HEAD + STEP + step)
+    pcode.run(**flags, out=tmp_path / "run")
+    with pytest.raises(pcode.InputError, match=r"has: t\. An iterator"):
+        pcode.run(resume=tmp_path / "run", plugin=flags["plugin"], num_iterations=40)
 
 
 def test_a_constructor_may_become_fields(plugin, tmp_path):
@@ -130,7 +160,7 @@ def test_state_that_comes_and_goes_is_no_reason_to_refuse(register):
     pcode.check_algorithm(register(pcode.algorithms, Sheds))
 
 
-@pytest.mark.parametrize("make", [itertools.count, random.Random, lambda: (i for i in range(99))])
+@pytest.mark.parametrize("make", [itertools.count, lambda: (i for i in range(99))])
 def test_state_that_cannot_be_saved_is_refused(make, register, tmp_path):
     class Opaque(Sheds):
         def start(self, x):
