@@ -67,7 +67,7 @@ bench-gpu: .venv/installed
 	touch $@
 
 # The libraries that the benchmarks compare with. decent-bench needs Python 3.13.
-.peers/installed:
+.peers/installed: Makefile
 	$(PYTHON_FOR_PEERS) -m venv .peers
-	.peers/bin/pip install --quiet tvopt==0.2.7 decent-bench==0.3.0
+	.peers/bin/pip install --quiet tvopt==0.2.7 decent-bench==0.3.0 jax==0.12.1
 	touch $@

@@ -1,6 +1,6 @@
 """`make bench`: each speed and memory target beside what this machine measures. Keep two cores idle.
 
-python benchmarks/main.py            everything, in about a quarter of an hour
+python benchmarks/main.py            everything, in about half an hour
 python benchmarks/main.py a b        some groups
 """
 
@@ -17,7 +17,8 @@ from unittest import mock
 import numpy as np
 import plain
 import torch
-from timing import Finding, cost, in_turns, ours, speed_up
+from release import commands, steps, whole_runs
+from timing import Finding, cost, in_turns, ours, peers_python, speed_up
 from workloads import A, B, C, random_images
 
 import pcode
@@ -27,8 +28,8 @@ GIB = 2**30
 ROUNDS = 9
 
 
-def apart(flags: dict, steps: int) -> dict[str, float]:
-    command = [sys.executable, HERE / "one_run.py", json.dumps(flags), str(steps)]
+def apart(flags: dict, count: int) -> dict[str, float]:
+    command = [sys.executable, HERE / "one_run.py", json.dumps(flags), str(count)]
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 
@@ -38,9 +39,7 @@ def a() -> Iterator[Finding]:
 
 
 def peers() -> Iterator[Finding]:
-    python = os.environ.get("PEERS_PYTHON") or HERE.parent / ".peers" / "bin" / "python"
-    if not Path(python).exists():
-        print("A against tvopt and decent-bench: NOT MEASURED. Run: make bench PYTHON_FOR_PEERS=path/to/python3.13")
+    if not (python := peers_python("tvopt and decent-bench")):
         return
     with tempfile.TemporaryDirectory() as folder:
         np.savez(Path(folder, "a.npz"), *(part for shard in plain.shards_of_a() for part in shard))
@@ -56,10 +55,10 @@ def peers() -> Iterator[Finding]:
 
 
 def b() -> Iterator[Finding]:
-    for batch, steps, target, own_target in ((256, 20, 2.0, 1.7), (32, 40, 3.0, 2.3)):
+    for batch, count, target, own_target in ((256, 20, 2.0, 1.7), (32, 40, 3.0, 2.3)):
         flags = B | {"batch_size": batch}
-        timers = {"plain": plain.workload_b(batch, steps), "ours": ours(flags, steps)}
-        timers["own"] = ours(flags | {"arch": "own_net"}, steps)
+        timers = {"plain": plain.workload_b(batch, count), "ours": ours(flags, count)}
+        timers["own"] = ours(flags | {"arch": "own_net"}, count)
         times = in_turns(timers | ({"products": plain.products_of_b(10)} if batch == 256 else {}), ROUNDS)
         yield speed_up(f"B at batch {batch}, against plain", times["plain"], times["ours"], target)
         yield speed_up("  with a user's own module", times["plain"], times["own"], own_target)
@@ -175,9 +174,9 @@ def imports() -> Iterator[Finding]:
     yield Finding("Imports of torch by pcode --help", sum(line.endswith(" torch") for line in lines), 0, True)
 
 
-GROUPS = {
-    f.__name__: f for f in (a, peers, b, variants, links, c, cores, exchange, nodes, sweep, scoring, resnet50, imports)
-}
+_AGAINST_RELEASE = (whole_runs, commands, steps)
+_OTHERS = (a, peers, b, variants, links, c, cores, exchange, nodes, sweep, scoring, resnet50, imports)
+GROUPS = {group.__name__: group for group in (*_AGAINST_RELEASE, *_OTHERS)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -185,6 +184,7 @@ if __name__ == "__main__":
     chosen = parser.parse_args().groups or GROUPS
     if unknown := set(chosen) - set(GROUPS):
         parser.error(f"no such group: {', '.join(unknown)}")
+    print(f"OPENBLAS_CORETYPE, which can slow NumPy down, is {os.environ.get('OPENBLAS_CORETYPE', 'unset')}.")
     for group in chosen:
         for found in GROUPS[group]():
             print(found, flush=True)

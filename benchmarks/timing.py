@@ -1,9 +1,11 @@
 """Times are taken in turns and compared as ratios, since a machine's speed drifts."""
 
 import logging
+import os
 import statistics
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pcode
@@ -50,8 +52,17 @@ def in_turns(timers: Mapping[str, Timer], rounds: int) -> dict[str, float]:
     return {name: statistics.median(each[name] for each in times) for name in timers}
 
 
-def speed_up(case: str, theirs: float, own: float, target: float) -> Finding:
-    return Finding(case, theirs / own, target, detail=f"{1e3 * own:.3g} ms against {1e3 * theirs:.3g}")
+def speed_up(case: str, theirs: float, own: float, target: float | None) -> Finding:
+    scale, unit = (1, "s") if own > 0.5 else (1e3, "ms")
+    return Finding(case, theirs / own, target, detail=f"{scale * own:.4g} {unit} against {scale * theirs:.4g}")
+
+
+def peers_python(names: str) -> Path | None:
+    """That of the peers' own environment."""
+    python = Path(os.environ.get("PEERS_PYTHON") or Path(__file__).parent.parent / ".peers" / "bin" / "python")
+    if not python.exists():
+        print(f"Against {names}: NOT MEASURED. Run: make bench PYTHON_FOR_PEERS=path/to/python3.13")
+    return python if python.exists() else None
 
 
 def cost(case: str, own: float, reference: float, target: float) -> Finding:

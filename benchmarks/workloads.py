@@ -1,4 +1,4 @@
-"""The three workloads, as flags. This file is also a plugin, which registers their data."""
+"""The workloads, as flags. This file is also a plugin, which registers their data."""
 
 import numpy as np
 import torch
@@ -42,6 +42,13 @@ C = B | {
     "comm_op": "sign",
     "consensus_stepsize": 0.45,
 }
+_CHOCO = {name: B[name] for name in ("graph_topology", "partition_data", "optimizer", "comm_op", "compress_ratio")}
+Q = _CHOCO | {"data": "digits", "arch": "logistic_regression", "n_nodes": 8, "batch_size": 16, "steps_per_epoch": 30}
+Q |= {"lr": 1, "consensus_stepsize": 0.3, "momentum_factor": 0, "weight_decay": 1e-4}
+S = _CHOCO | {"arch": "binary_logistic", "n_nodes": 9, "batch_size": 1, "compress_ratio": 0.99}
+S |= {"lr": 0.5, "consensus_stepsize": 0.04, "momentum_factor": 0, "weight_decay": 4e-5}
+M = {"data": "fashion_mnist", "arch": "logistic_regression", "n_nodes": 1000, "graph_topology": "ring"}
+M |= {"partition_data": "sorted", "batch_size": 16, "lr": 0.01}
 
 
 @pcode.datasets.register("eight_digits_a_node")

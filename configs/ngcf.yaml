@@ -11,5 +11,6 @@ lr: 0.005
 weight_decay: 0
 num_epochs: 10
 eval_n_points: 10
+scoring: quick
 eval_grad: false
 eval_worst: false

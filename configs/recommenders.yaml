@@ -11,6 +11,7 @@ base:
   ranking_k: [10, 20]
   num_epochs: 5
   eval_n_points: 5
+  scoring: quick
   eval_grad: false
   eval_worst: false
 methods:

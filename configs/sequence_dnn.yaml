@@ -12,5 +12,6 @@ lr: 0.001
 weight_decay: 0
 num_epochs: 10
 eval_n_points: 10
+scoring: quick
 eval_grad: false
 eval_worst: false

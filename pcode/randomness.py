@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)  # never changed, but a frozen one takes thrice as long to make
 class Key:
     """Names one random stream: `Key.from_seed(6).child("batches", epoch)`."""
 
@@ -18,7 +18,10 @@ class Key:
         return cls((seed % 2**32, seed // 2**32 % 2**32))
 
     def child(self, *parts: str | int) -> "Key":
-        return Key((*self.path, *[zlib.crc32(part.encode()) if isinstance(part, str) else part for part in parts]))
+        path = self.path
+        for part in parts:
+            path += (zlib.crc32(part.encode()) if isinstance(part, str) else part,)
+        return Key(path)
 
     def generator(self) -> np.random.Generator:
         return np.random.Generator(self._stream())
@@ -28,14 +31,15 @@ class Key:
 
     def words(self, start: int, count: int) -> np.ndarray:
         """64-bit words number `start` onwards. Raw words, since samplers that reject would shift the offsets."""
-        return self._stream().advance(start).random_raw(count)
+        stream = self._stream()
+        return (stream.advance(start) if start else stream).random_raw(count)
 
     def _stream(self) -> np.random.PCG64DXSM:
         # SeedSequence pads with zeros, so without the length (1, 2) and (1, 2, 0) would be one stream.
         return np.random.PCG64DXSM(np.array([len(self.path), *self.path], dtype=np.uint32))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Draws:
     """Random numbers for some nodes, a row each. A node's row is the same whichever others are drawn with it.
 
@@ -53,13 +57,14 @@ class Draws:
         words = -(-count * np.dtype(dtype).itemsize // 8)
         if not len(self.nodes):
             return np.empty((0, count), dtype=dtype)
-        first, wanted = int(self.nodes.min()), len(self.nodes)
+        first, wanted = int(self.nodes[0]), len(self.nodes)
+        if self.nodes.tobytes() == np.arange(first, first + wanted, dtype=self.nodes.dtype).tobytes():  # as is usual
+            return self.key.words(first * words, wanted * words).reshape(wanted, words).view(dtype)[:, :count]
+        first = int(self.nodes.min())
         span = int(self.nodes.max()) - first + 1
         if (span - wanted) * words > 10_000 * wanted:  # skipping the gaps is quicker than drawing them
             return np.stack([self.key.words(int(node) * words, words) for node in self.nodes]).view(dtype)[:, :count]
-        block = self.key.words(first * words, span * words).reshape(span, words)
-        if span != wanted or (self.nodes[1:] <= self.nodes[:-1]).any():
-            block = block[self.nodes - first]
+        block = self.key.words(first * words, span * words).reshape(span, words)[self.nodes - first]
         return block.view(dtype)[:, :count]
 
     def uniform(self, like: torch.Tensor) -> torch.Tensor:

@@ -1,14 +1,34 @@
-"""Each tuned kernel against its plain torch form."""
+"""Each tuned kernel against its plain form, bit for bit."""
+
+import importlib
+import os
+import pkgutil
+import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 import torch
+from ranks import ROOT, environment
+from runs import CHOCO, SMALL, untimed, words
 from scipy import sparse
 
-from pcode.kernels import entries, mixing, selection
+import pcode
+from pcode import kernels
+from pcode.kernels import compiler as compiling
+from pcode.kernels import dispatch, entries, layers, mixing, quantizers, selection
+from pcode.kernels.compiler import compiler
 
-SHAPES = [(3, 1), (4, 33), (1, 650), (2, 9001)]
+SHAPES = [(3, 1), (4, 33), (1, 650), (2, 9001), (0, 5)]
 ODD = [float("nan"), float("inf"), -float("inf"), -0.0, 1e-42]
+KERNELS = {
+    value
+    for module in pkgutil.iter_modules(kernels.__path__)
+    if module.name != "loops"
+    for value in vars(importlib.import_module(f"pcode.kernels.{module.name}")).values()
+    if isinstance(value, dispatch.Kernel)
+}
 
 
 def rows_of(kind, shape, dtype):
@@ -18,45 +38,115 @@ def rows_of(kind, shape, dtype):
     return {"ties": v.round(), "zeros": 0 * v}.get(kind, v)
 
 
-@pytest.fixture(params=["normal", "ties", "zeros", "odd"])
-def kind(request):
-    return request.param
+def calls(v):
+    """Each kernel, with arguments made from these rows."""
+    (height, width), random, other = v.shape, np.random.default_rng(0), rows_of("normal", v.shape, v.dtype).flip(1)
+    sizes = [width] if width == 1 else [width // 3, width - width // 3]
+    for share in (0, 0.1, 0.5, 1):
+        quota = selection.Quota(sizes, [max(1, int(share * size)) for size in sizes])
+        yield selection.top_k, v, None, quota
+        yield selection.top_k, v, other, quota
+        yield selection.approach, other, v, quota
+        for rows in (None, np.arange(height)[::-1].copy()):
+            yield selection.add_entries, other, selection.top_k.plain(v, None, quota), quota, 0.3, rows
+    yield selection.take_rows, v, np.arange(height)[::2]
+    matrix = mixing.SparseMatrix(sparse.csr_array(random.normal(size=(5, height)).round()) / 3)
+    yield mixing.product, v, matrix
+    yield mixing.add_product, torch.ones(5, width, dtype=v.dtype), v, matrix, 0.3
+    if height:
+        yield mixing.ordered_sum, v
+    target, norms = torch.cat([other, other], dim=1), v.norm(dim=1, keepdim=True)
+    yield quantizers.add_signs, target, v, 1, v.abs().sum(dim=1, keepdim=True)
+    drawn = random.integers(-(2**15), 2**15, (height, width + 1), dtype=np.int16)
+    yield quantizers.add_rounded, target, v, 1, norms, drawn, 15, 20.0
+    yield entries.cast, v.nan_to_num(0, 0, 0), torch.int16
+    yield entries.difference, v, other, slice(0, 20)
+    yield entries.is_negative, v
+    yield entries.pack_bits, (v < 0).to(torch.uint8)
+    yield entries.unpack_bits, entries.pack_bits.plain((v < 0).to(torch.uint8))
+    yield from layer_calls(v.numpy(), random)
 
 
-@pytest.fixture(params=[(shape, dtype) for shape in SHAPES for dtype in (torch.float32, torch.float64)], ids=str)
-def v(request, kind):
-    return rows_of(kind, *request.param)
+def layer_calls(v, random):
+    height, width = v.shape
+    for classes in {1, min(3, width)}:
+        z = v[:, : width // classes * classes].reshape(height, classes, width // classes).copy()
+        targets = random.integers(classes, size=z.shape[::2])
+        yield layers.add_bias, z, v, 0
+        yield layers.subtract_largest, z
+        yield layers.softmax_slope, np.abs(z), targets, np.full((1, 1, z.shape[2]), 0.1, v.dtype)
+        yield layers.class_places, z, targets
+    inputs = sparse.csr_array(random.normal(size=(9, width)).round().astype(v.dtype) / 3)
+    rows = random.integers(9, size=(height, 4))
+    yield layers.sparse_outputs, v, inputs, rows, 1
+    yield layers.sparse_gradients, v[:, None, [0, -1, 0, -1]].copy(), inputs, rows, np.ones_like(v)
+    pixels, scales = random.integers(256, size=(9, 3, 2, 2), dtype=np.uint8), np.float32([0.1, 0.2, 0.3])
+    yield layers.normalised_pixels, pixels, rows.ravel(), scales, -scales
 
 
-def assert_equal(found, expected, tolerance=0):
-    torch.testing.assert_close(found, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
+def outcome(function, arguments):
+    """What it returns, and what becomes of its arguments."""
+    arrays = (torch.Tensor, np.ndarray)
+    own = [a.clone() if torch.is_tensor(a) else a.copy() if isinstance(a, arrays) else a for a in arguments]
+    with np.errstate(all="ignore"):
+        return [function(*own), *(a for a in own if isinstance(a, arrays))]
 
 
-def test_selection(v):
-    for k in {1, max(1, v.shape[1] // 10), max(1, v.shape[1] // 2), v.shape[1]}:
-        places = selection.top_k(v, k)
-        assert_equal(places, selection.top_k.plain(v, k))
-        values, targets = selection.pick(v, places), [v.clone(), v.clone()]
-        assert_equal(values, selection.pick.plain(v, places))
-        selection.add_at(targets[0], places, values)
-        selection.add_at.plain(targets[1], places, values)
-        assert_equal(*targets)
+@pytest.fixture
+def native(monkeypatch):
+    monkeypatch.setattr(compiler, "is_on", True)
 
 
-def test_entries(v):
-    assert_equal(entries.is_negative(v), entries.is_negative.plain(v))
-    assert_equal(entries.cast(v.nan_to_num(0, 0, 0), torch.int16), v.nan_to_num(0, 0, 0).to(torch.int16))
-    packed = entries.pack_bits((v < 0).to(torch.uint8))
-    assert_equal(packed, entries.pack_bits.plain((v < 0).to(torch.uint8)))
-    assert_equal(entries.unpack_bits(packed), entries.unpack_bits.plain(packed))
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("kind", ["normal", "ties", "zeros", "odd"])
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_tuned_forms_equal_plain_ones(shape, kind, dtype, native):
+    for kernel, *arguments in calls(rows_of(kind, shape, dtype)):
+        found, expected = outcome(kernel, arguments), outcome(kernel.plain, arguments)
+        torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True, msg=kernel.__name__)
 
 
-def test_mixing(v):
-    weights = np.random.default_rng(0).normal(size=(5, len(v))).round(1)
-    weights[1] = 0
-    matrix, tolerance = mixing.SparseMatrix(sparse.csr_array(weights)), 16 * torch.finfo(v.dtype).eps
-    assert_equal(mixing.product(v, matrix), mixing.product.plain(v, matrix), tolerance)
-    x = torch.ones(5, v.shape[1], dtype=v.dtype)
-    mixing.add_product(x, v, matrix, 0.3)
-    assert_equal(x, 1 + 0.3 * mixing.product.plain(v, matrix), tolerance)
-    assert_equal(mixing.ordered_sum(v), mixing.ordered_sum.plain(v))
+def test_every_tuned_form_is_compared():
+    reached = {kernel for kernel, *rest in calls(torch.ones(4, 33)) if not kernel._applies or kernel._applies(*rest)}
+    assert KERNELS - reached == {entries.fresh_like}  # which has no values
+
+
+@pytest.mark.parametrize("comm_op", ["compress_top_k", "sign", "quantize_qsgd"])
+def test_the_moment_of_loading_changes_no_bit(comm_op, monkeypatch):
+    flags = SMALL | CHOCO | {"comm_op": comm_op, "quantize_level": 4}
+    monkeypatch.setattr(compiling, "WORTH_LOADING", float("inf"))
+    monkeypatch.setattr(compiler, "is_on", False)
+    plain = pcode.run(**flags)
+    monkeypatch.setattr(compiler, "is_on", True)
+    native = pcode.run(**flags)
+    assert native.parameters.equal(plain.parameters) and untimed(native.metrics).equals(untimed(plain.metrics))
+
+
+def in_new_process(script, **options):
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False, **options)
+    assert ended.returncode == 0, ended.stderr
+
+
+def test_a_short_command_waits_for_no_compiler(tmp_path):
+    arguments = words(SMALL | CHOCO | {"num_iterations": 1, "eval_n_points": 1, "out": tmp_path})
+    script = f"import sys, pcode.cli; assert pcode.cli.main({arguments}) == 0; assert 'numba' not in sys.modules"
+    in_new_process(script, env=environment())
+
+
+NATIVE = "from pcode.kernels.compiler import compiler\ncompiler.is_on = True\n"
+
+
+def test_a_read_only_install_compiles_in_memory(tmp_path):
+    shutil.copytree(ROOT / "pcode", tmp_path / "pcode", ignore=shutil.ignore_patterns("__pycache__"))
+    (tmp_path / "pcode/kernels/__pycache__").touch()  # a file in a folder's place stops even root
+    script = f"{NATIVE}import pcode; assert pcode.run(**{SMALL | CHOCO}).status == 'finished' and compiler.seconds"
+    in_new_process(script, cwd=tmp_path, env=environment() | {"HOME": os.devnull, "XDG_CACHE_HOME": os.devnull})
+    assert not list(tmp_path.rglob("*.nbi"))
+
+
+def test_many_ranks_may_find_the_cache_empty(tmp_path, monkeypatch):
+    (tmp_path / "native.py").write_text(NATIVE)
+    expected = pcode.run(**SMALL | CHOCO)
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
+    found = pcode.run(**SMALL | CHOCO, plugin=tmp_path / "native.py", processes=4)
+    assert found.parameters.equal(expected.parameters) and list(tmp_path.rglob("*.nbi"))

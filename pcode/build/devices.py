@@ -1,6 +1,9 @@
 """Where a rank computes."""
 
 import functools
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,6 +11,8 @@ import torch
 from pcode.errors import log, require
 from pcode.parameters import Settings
 from pcode.problems.engines import Hardware
+from pcode.problems.engines.replica import generators_restored
+from pcode.rows import even_blocks
 from pcode.stopwatch import Stopwatch
 from pcode.transport.environment import cores_of_this_rank, current_world
 from pcode.workers import Workers
@@ -21,7 +26,7 @@ def device_flags(settings: Settings, processes: int) -> set[str]:
     """Those that act here."""
     if not uses_gpu(settings):
         return set()
-    return {"world", *(["comm_device", "use_ipc"] if processes > 1 and settings.backend == "mpi" else [])}
+    return {"world", "tf32", *(["comm_device", "use_ipc"] if processes > 1 and settings.backend == "mpi" else [])}
 
 
 def gpu_numbers(settings: Settings, nodes: range, local_rank: int, available: int) -> list[list[int]]:
@@ -56,6 +61,31 @@ def hardware_for(settings: Settings, nodes: range) -> Hardware:
         devices,
         settings.micro_batch_size,
         settings.autocast,
+    )
+
+
+@contextmanager
+def computing_on(hardware: Hardware, tf32: bool) -> Iterator[None]:
+    """The threads, random generators and torch's modes of a run. The caller's come back afterwards."""
+    with generators_restored(), hardware.workers.running(), torch.no_grad(), ExitStack() as modes:
+        if hardware.like.is_cuda:
+            cudnn: Any = torch.backends.cudnn
+            for operation in (cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul):
+                modes.callback(setattr, operation, "fp32_precision", operation.fp32_precision)
+                operation.fp32_precision = "tf32" if tf32 else "ieee"
+            modes.callback(setattr, cudnn, "deterministic", cudnn.deterministic)
+            cudnn.deterministic = True
+        yield
+
+
+def require_own_gpus(settings: Settings, n: int, processes: int) -> None:
+    """For NCCL, with all processes on this machine."""
+    blocks, available = even_blocks(n, processes), torch.cuda.device_count()
+    taken = {gpu_numbers(settings, block, rank, available)[0][0] for rank, block in enumerate(blocks) if block}
+    require(
+        len(taken) == processes,
+        f"Under --backend nccl each process needs a GPU of its own, but {processes} would share {len(taken)}. "
+        "Use fewer processes, or --backend gloo.",
     )
 
 

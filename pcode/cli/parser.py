@@ -1,5 +1,8 @@
 import argparse
-from collections.abc import Sequence
+import gc
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -23,6 +26,20 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See {self.prog} --help.")
+
+
+@contextmanager
+def importing_torch() -> Iterator[None]:
+    """It makes millions of objects that live for ever, which the garbage collector would walk again and again."""
+    is_first = gc.isenabled() and "torch" not in sys.modules
+    if is_first:
+        gc.disable()
+    try:
+        yield
+    finally:
+        if is_first:
+            gc.freeze()
+            gc.enable()
 
 
 def boolean(word: str) -> bool:

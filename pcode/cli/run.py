@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 from pcode.cli import overview
+from pcode.cli.parser import importing_torch
 from pcode.errors import InputError, require
 from pcode.parameters.command_line import help_of, help_text, parse_flags
 from pcode.parameters.settings import FLAGS, Flag
@@ -26,9 +27,10 @@ def main(arguments: list[str]) -> int:
     for name in {"problem", "initial"} & set(flags):
         raise InputError(f"--{name} is not a flag, but a keyword of pcode.run.")
 
-    from pcode.runners.api import carry_out, dry_run, prepare
-    from pcode.runners.watchers import progress_bar
-    from pcode.runs.recorder import choose_folder
+    with importing_torch():
+        from pcode.runners.api import carry_out, dry_run, prepare
+        from pcode.runners.watchers import progress_bar
+        from pcode.runs.recorder import choose_folder
 
     plan, placement = prepare(flags)
     require(

@@ -3,7 +3,7 @@
 from difflib import get_close_matches
 from typing import Any
 
-from pcode.cli.parser import Parser, boolean, count
+from pcode.cli.parser import Parser, boolean, count, importing_torch
 from pcode.errors import InputError, require
 from pcode.parameters import FLAGS
 from pcode.parameters.command_line import parse_flags
@@ -22,8 +22,9 @@ Any flag of a run may follow the file, and overrides it."""
 def main(arguments: list[str]) -> int:
     file, options = parse(Parser("pcode sweep", DESCRIPTION), arguments)
 
-    from pcode import plots
-    from pcode.experiments.sweep.api import folder_for, run_sweep
+    with importing_torch():
+        from pcode import plots
+        from pcode.experiments.sweep.api import folder_for, run_sweep
 
     table = run_sweep(file, **options)
     if current_world().rank == 0 and options["dry_run"]:

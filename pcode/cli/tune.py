@@ -3,7 +3,7 @@
 import shlex
 from typing import TYPE_CHECKING
 
-from pcode.cli.parser import Parser
+from pcode.cli.parser import Parser, importing_torch
 from pcode.cli.sweep import parse
 from pcode.transport.environment import current_world
 
@@ -21,8 +21,9 @@ Any flag of a run may follow the file, and overrides it."""
 def main(arguments: list[str]) -> int:
     file, options = parse(Parser("pcode tune", DESCRIPTION), arguments)
 
-    from pcode import plots
-    from pcode.experiments.tune import run_tuning
+    with importing_torch():
+        from pcode import plots
+        from pcode.experiments.tune import run_tuning
 
     tuning = run_tuning(file, **options)
     if current_world().rank == 0:

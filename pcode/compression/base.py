@@ -64,6 +64,10 @@ class Compressor(ABC):
         """A warning about tensors of these sizes."""
         return None
 
+    def _add_compressed(self, target: Rows, start: int, v: Rows, draws: Draws) -> None:
+        """Add C(v) to the columns from `start` on. A built-in may skip the message, if it gives the very same bits."""
+        self.add_decoded(target[:, start : start + v.shape[1]], self.encode(v, draws), 1.0)
+
 
 class Uncompressed(Compressor):
     unbiased = True

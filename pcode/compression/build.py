@@ -7,6 +7,7 @@ import torch
 
 from pcode.compression.base import Compressor, Uncompressed, compressors
 from pcode.compression.codec import Codec
+from pcode.compression.top_k import TopK, TopKCodec
 from pcode.errors import log
 from pcode.rows import Layout
 
@@ -25,7 +26,10 @@ def codec_of(
 ) -> Codec:
     if settings.get("compress_whole_model"):
         layout = Layout([(layout.width,)])
-    codec = Codec(compressor, layout, like)
+    if type(compressor) is TopK and type(compressor.quantizer) is Uncompressed:
+        codec: Codec = TopKCodec(compressor, layout, like)
+    else:
+        codec = Codec(compressor, layout, like)
     if caution := compressor.caution(layout.sizes):
         log.warning("%s", caution)
     elif codec.is_lossless and type(compressor) is not Uncompressed:

@@ -12,6 +12,7 @@ from pcode.compression.sparsifier import Sparsifier
 from pcode.compression.wire import DamagedMessage, Slot, WireFormat
 from pcode.errors import InputError
 from pcode.kernels.dispatch import is_tuned
+from pcode.kernels.entries import difference
 from pcode.kernels.selection import take_rows
 from pcode.randomness import Draws, Key
 from pcode.registry import is_built_in
@@ -22,7 +23,7 @@ LONG_ROW, BLOCK = 2**15, 2**20  # entries
 COST_TO_ENCODE, COST_TO_ADD = 50, 5  # an entry, in multiplications of a matrix product
 
 
-@dataclass(frozen=True)
+@dataclass
 class Message:
     """What some nodes send: the fields of each parameter tensor."""
 
@@ -77,6 +78,19 @@ class Codec:
         if not self._trusted:
             self._require_fit(parts)
         return Message(parts, draws)
+
+    def approach(self, target: Rows, rows: Rows, draws: Draws) -> None:
+        """target ← target + C(rows − target), where no one needs the message itself."""
+        if self.is_lossless or not self._trusted or rows.dtype is not target.dtype:
+            self.add(target, self.encode(rows, draws, target))
+        elif self._goes_in_blocks(rows):
+            self._for_each_block(
+                rows,
+                COST_TO_ENCODE,
+                lambda part: self._approach(target[part], rows[part], Draws(draws.key, draws.nodes[part])),
+            )
+        else:
+            self._approach(target, rows, draws)
 
     def encode_at(self, rows: Rows, other: Message, draws: Draws | None = None) -> Message:
         """The entries of `rows` at the positions that `other` keeps, row for row.
@@ -137,6 +151,10 @@ class Codec:
             if not each.can_decode(fields, size):
                 raise DamagedMessage(f"A message holds impossible values for tensor {i}. Do all ranks run one model?")
         return Message(parts, draws)
+
+    def _approach(self, target: Rows, rows: Rows, draws: Draws) -> None:
+        for i, (each, _, columns) in enumerate(self._tensors):
+            each._add_compressed(target, columns.start, difference(rows, target, columns), draws.child(i))
 
     def _encode(self, compressor: Compressor, v: Rows, minus: Rows | None, draws: Draws) -> Fields:
         def encode(rows: slice) -> Fields:

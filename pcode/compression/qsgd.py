@@ -6,6 +6,7 @@ import torch
 from pcode.compression.base import Compressor, Fields, Uncompressed, compressors
 from pcode.errors import InputError
 from pcode.kernels.entries import cast
+from pcode.kernels.quantizers import add_rounded, rounded_at_random
 from pcode.randomness import Draws
 from pcode.rows import Rows
 
@@ -40,14 +41,22 @@ class Qsgd(Compressor):
     def encode(self, v: Rows, draws: Draws) -> Fields:
         norm = torch.linalg.vector_norm(v, dim=1, keepdim=True)
         v = v.double() if self.bits > 8 else v  # float32 would leave too few bits for the fraction
-        stretch = (self.levels / norm.to(v.dtype)).nan_to_num_(nan=0, posinf=0)
         integer = next(kind for kind in _INTEGERS if 8 * kind.itemsize > self.bits + 1)
-        level = cast(_dither(v, draws).addcmul_(v, stretch).floor_(), integer)
+        level = cast(rounded_at_random(v, norm, draws.integers(v.shape[1] + 1, np.int16), self.levels), integer)
         return {"norm": norm, "level": level.clamp_(-self.levels, self.levels).add_(self.levels)}
 
     def decode(self, fields: Fields, size: int) -> Rows:
-        norm, shrink = fields["norm"], 1 if self.unbiased else 1 + self.kappa(size)
-        return cast(fields["level"] - self.levels, norm.dtype).mul_(norm / (self.levels * shrink))
+        return cast(fields["level"] - self.levels, fields["norm"].dtype).mul_(fields["norm"] / self._divisor(size))
+
+    def _add_compressed(self, target: Rows, start: int, v: Rows, draws: Draws) -> None:
+        if self.bits > 8:
+            super()._add_compressed(target, start, v, draws)
+            return
+        norms, words = torch.linalg.vector_norm(v, dim=1, keepdim=True), draws.integers(v.shape[1] + 1, np.int16)
+        add_rounded(target, v, start, norms, words, self.levels, self._divisor(v.shape[1]))
+
+    def _divisor(self, size: int) -> float:
+        return self.levels * (1.0 if self.unbiased else 1 + self.kappa(size))
 
     def widths(self, size: int) -> dict[str, int]:
         return {"level": self.bits + 1}
@@ -62,11 +71,3 @@ class Qsgd(Compressor):
             f"Unbiased QSGD with {self.bits} bits is no contraction on a tensor of {max(sizes)} entries "
             f"(κ = {self.kappa(max(sizes)):.3g}), so the run may diverge. Use --is_biased True, or more bits."
         )
-
-
-def _dither(like: Rows, draws: Draws) -> Rows:
-    """Uniform on [0, 1) to 24 bits at the price of 16: the entries of a row share their lowest 8."""
-    words = torch.from_numpy(draws.integers(like.shape[1] + 1, np.int16)).to(like.device)
-    shared = (words[:, -1:] & 255).to(like.dtype) / 2**24 + 0.5
-    high = cast(words[:, :-1], like.dtype)
-    return torch.add(shared, high, alpha=2**-16, out=high)

@@ -3,7 +3,6 @@ import torch
 
 from pcode.compression.base import Fields, compressors
 from pcode.compression.sparsifier import Sparsifier
-from pcode.kernels.selection import largest
 from pcode.randomness import Draws
 from pcode.rows import Rows
 
@@ -69,4 +68,18 @@ def random_places(size: int, k: int, draws: Draws) -> np.ndarray:
     """k distinct positions for each node: those of its largest random keys, unless drawing them outright is quicker."""
     if size > 10_000:
         return np.stack([rng.choice(size, k, replace=False, shuffle=False) for rng in draws.generators()])
-    return largest(draws.integers(size), k)
+    return _largest(draws.integers(size), k)
+
+
+def _largest(scores: np.ndarray, k: int) -> np.ndarray:
+    """The positions of each row's k largest, ascending; of equals, the first."""
+    rows, size = scores.shape
+    threshold = np.partition(scores, size - k, axis=1)[:, size - k, None]
+    places: np.ndarray = (scores >= threshold).ravel().nonzero()[0]
+    if len(places) > rows * k:
+        above, level = scores > threshold, scores == threshold
+        places = np.flatnonzero(above | level & (level.cumsum(axis=1) <= k - above.sum(axis=1, keepdims=True)))
+    places = places.reshape(rows, k)
+    if rows > 1:
+        places -= np.arange(0, rows * size, size)[:, None]
+    return places

@@ -4,6 +4,7 @@ import torch
 
 from pcode.compression.base import Compressor, Fields, compressors
 from pcode.kernels.entries import cast, is_negative
+from pcode.kernels.quantizers import add_signs
 from pcode.randomness import Draws
 from pcode.rows import Rows
 
@@ -20,6 +21,9 @@ class Sign(Compressor):
 
     def add_decoded(self, target: Rows, fields: Fields, scale: float) -> None:
         target.addcmul_(signs(fields["negative"], target.dtype), scale * fields["scale"])
+
+    def _add_compressed(self, target: Rows, start: int, v: Rows, draws: Draws) -> None:
+        add_signs(target, v, start, v.abs().sum(dim=1, keepdim=True))
 
     def quality(self, size: int) -> float:
         return 1 / size

@@ -8,7 +8,6 @@ import torch
 
 from pcode.compression.base import Compressor, Fields, Uncompressed
 from pcode.errors import InputError
-from pcode.kernels.selection import add_at, pick
 from pcode.randomness import Draws
 from pcode.rows import Rows
 
@@ -53,7 +52,7 @@ class Sparsifier(Compressor):
         return self.encode_at(v, self.choose(v, self.kept(v.shape[1]), draws), draws)
 
     def encode_at(self, v: Rows, indices: torch.Tensor, draws: Draws) -> Fields:
-        values, gain = pick(v, indices), self.gain(v.shape[1])
+        values, gain = v.gather(1, indices), self.gain(v.shape[1])
         fields = self.quantizer.encode(values if gain == 1 else values.mul_(gain), draws.child("values"))
         return {**fields, "indices": indices}
 
@@ -63,7 +62,7 @@ class Sparsifier(Compressor):
 
     def add_decoded(self, target: Rows, fields: Fields, scale: float) -> None:
         values = self.quantizer.decode(fields, self.kept(target.shape[1]))
-        add_at(target, fields["indices"], values if scale == 1 else scale * values)
+        target.scatter_add_(1, fields["indices"], values if scale == 1 else scale * values)
 
     def widths(self, size: int) -> dict[str, int]:
         return {**self.quantizer.widths(self.kept(size)), "indices": (size - 1).bit_length() if self.compact else 32}

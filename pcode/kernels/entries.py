@@ -23,6 +23,17 @@ def _cast(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 
 
 @Kernel
+def difference(x: Rows, y: Rows, columns: slice) -> Rows:
+    return x[:, columns] - y[:, columns]
+
+
+@difference.tuned(when=lambda x, y, columns: x.shape[1] < 4096)
+def _difference(x: Rows, y: Rows, columns: slice) -> Rows:
+    """torch takes longer to cut out short rows than to subtract them."""
+    return torch.from_numpy(x.numpy()[:, columns] - y.numpy()[:, columns])
+
+
+@Kernel
 def is_negative(v: Rows) -> torch.Tensor:
     return v < 0
 

@@ -1,12 +1,11 @@
 """Kernels that combine rows. Terms are added in node order, so that any split into ranks gives the same bits."""
 
-from functools import cached_property
-
 import numpy as np
 import torch
 from scipy import sparse
 
-from pcode.kernels.dispatch import Kernel
+from pcode.kernels.compiler import compiler
+from pcode.kernels.dispatch import Kernel, torch_fuses
 from pcode.rows import Rows, is_wide
 
 
@@ -14,21 +13,9 @@ class SparseMatrix:
     """With the forms of it that the kernels take, each made once."""
 
     def __init__(self, csr: sparse.csr_array) -> None:
-        self.csr = csr
-        self._by_dtype: dict[np.dtype, sparse.csr_array] = {}
+        self.csr, self.shape = csr, csr.shape
+        self.arrays = csr.indptr.astype(np.int64), csr.indices.astype(np.int64), csr.data.astype(np.float64)
         self._slots: dict[tuple, list[tuple[torch.Tensor, ...]]] = {}
-
-    def of_type(self, dtype: np.dtype) -> sparse.csr_array:
-        if dtype not in self._by_dtype:
-            self._by_dtype[dtype] = self.csr.astype(dtype)
-        return self._by_dtype[dtype]
-
-    @cached_property
-    def terms(self) -> list[list[tuple[int, float]]]:
-        """Each row's columns and weights."""
-        ends = self.csr.indptr[1:-1]
-        rows = zip(np.split(self.csr.indices, ends), np.split(self.csr.data, ends), strict=True)
-        return [list(zip(columns.tolist(), weights.tolist(), strict=True)) for columns, weights in rows]
 
     def slots(self, like: Rows) -> list[tuple[torch.Tensor, ...]]:
         """The rows, columns and weights of every row's first term, then of every second term, and so on."""
@@ -47,29 +34,18 @@ class SparseMatrix:
 @Kernel
 def product(z: Rows, matrix: SparseMatrix) -> Rows:
     """MZ. A slot at a time takes few launches on a GPU, and no atomic adds."""
-    result = z.new_zeros(matrix.csr.shape[0], z.shape[1])
+    result = z.new_zeros(matrix.shape[0], z.shape[1])
     for rows, columns, weights in matrix.slots(z):
         result[rows] += z[columns] * weights
     return result
 
 
-@product.tuned(when=lambda z, matrix: is_wide(z))
-def _term_by_term(z: Rows, matrix: SparseMatrix) -> Rows:
-    result, sources = z.new_empty(matrix.csr.shape[0], z.shape[1]), z.unbind()
-    for row, terms in zip(result.unbind(), matrix.terms, strict=False):
-        if not terms:
-            row.zero_()
-            continue
-        torch.mul(sources[terms[0][0]], terms[0][1], out=row)
-        for column, weight in terms[1:]:
-            row.add_(sources[column], alpha=weight)
-    return result
-
-
-@product.tuned()
-def _by_scipy(z: Rows, matrix: SparseMatrix) -> Rows:
-    values = z.numpy()
-    return torch.from_numpy(matrix.of_type(values.dtype) @ values)
+@product.tuned(when=lambda z, matrix: z.shape[0] == matrix.shape[1], native=True)
+def _product(z: Rows, matrix: SparseMatrix) -> Rows:
+    rows = z.contiguous().numpy()
+    out = np.empty((matrix.shape[0], rows.shape[1]), rows.dtype)
+    compiler.product(rows, *matrix.arrays, out)
+    return torch.from_numpy(out)
 
 
 @Kernel
@@ -78,12 +54,16 @@ def add_product(x: Rows, z: Rows, matrix: SparseMatrix, scale: float) -> None:
     x.add_(product(z, matrix), alpha=scale)
 
 
-@add_product.tuned(when=lambda x, z, matrix, scale: is_wide(z))
-def _add_term_by_term(x: Rows, z: Rows, matrix: SparseMatrix, scale: float) -> None:
-    sources = z.unbind()
-    for row, terms in zip(x.unbind(), matrix.terms, strict=False):
-        for column, weight in terms:
-            row.add_(sources[column], alpha=scale * weight)
+def _can_go_in_place(x: Rows, z: Rows, matrix: SparseMatrix, scale: float) -> bool:
+    (known, width), apart = z.shape, x.data_ptr() - z.data_ptr()
+    fits = known == matrix.shape[1] and x.shape == (matrix.shape[0], width) and x.dtype is z.dtype
+    is_plain = x.is_contiguous() and z.is_contiguous() and isinstance(scale, float | int)
+    return fits and is_plain and not -x.nbytes < apart < z.nbytes and torch_fuses()
+
+
+@add_product.tuned(when=_can_go_in_place, native=True)
+def _add_product(x: Rows, z: Rows, matrix: SparseMatrix, scale: float) -> None:
+    compiler.add_product(x.numpy(), z.numpy(), *matrix.arrays, float(scale))
 
 
 @Kernel

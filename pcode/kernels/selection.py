@@ -1,87 +1,86 @@
 """Kernels that choose some entries or rows, take them out, and put them back."""
 
-import math
-
 import numpy as np
 import torch
 
+from pcode.kernels.compiler import compiler
 from pcode.kernels.dispatch import Kernel
 from pcode.kernels.entries import NUMPY_TYPES
-from pcode.rows import Rows, is_wide
+from pcode.rows import Rows
 
-SAMPLE = 1024
+Entries = tuple[torch.Tensor, torch.Tensor]  # values, and their positions within their tensors
+_NO_INDICES, _ALL_ROWS = np.empty((0, 0), np.int64), np.empty(0, np.int64)
+
+
+class Quota:
+    """The sizes of the tensors that lie end to end in a row, and how many entries each keeps."""
+
+    def __init__(self, sizes: list[int], counts: list[int]) -> None:
+        self.sizes, self.counts, self.width, self.total = sizes, counts, sum(sizes), sum(counts)
+        # The last row is where the search for each tensor's threshold begins, which affects its speed alone.
+        self.table = np.array([sizes, counts, [0] * len(sizes)])
 
 
 @Kernel
-def top_k(v: Rows, k: int) -> torch.Tensor:
-    """The positions of each row's k largest magnitudes, ascending; of equals, the first."""
-    patterns, no_sign = _patterns(v)
-    order = (patterns & no_sign).sort(dim=1, descending=True, stable=True).indices
-    return order[:, :k].sort(dim=1).values
-
-
-@top_k.tuned()
-def _top_k(v: Rows, k: int) -> torch.Tensor:
-    patterns, no_sign = _patterns(v)
-    if v.shape[1] < 8 * SAMPLE:
-        return torch.from_numpy(largest(patterns.numpy() & no_sign, k))
-    return torch.from_numpy(np.stack([_largest_of_many(row & no_sign, k) for row in patterns.numpy()]))
-
-
-def _patterns(v: Rows) -> tuple[torch.Tensor, int]:
-    """Magnitudes order as their bit patterns do, and integers have no NaN to upset the count of k."""
+def top_k(z: Rows, minus: Rows | None, quota: Quota) -> Entries:
+    """Of each tensor of Z − minus, the entries largest in magnitude, in the order of position; of equals, the first."""
+    v = z if minus is None else z - minus
+    # Magnitudes order as their bit patterns do, and integers have no NaN to upset the count.
     patterns = v.view(torch.int64 if v.dtype == torch.float64 else torch.int32)
-    return patterns, torch.iinfo(patterns.dtype).max
+    keys, values, indices = patterns & torch.iinfo(patterns.dtype).max, [], []
+    for own, own_keys, k in zip(v.split(quota.sizes, 1), keys.split(quota.sizes, 1), quota.counts, strict=True):
+        indices.append(own_keys.sort(dim=1, descending=True, stable=True).indices[:, :k].sort(dim=1).values)
+        values.append(own.gather(1, indices[-1]))
+    return torch.cat(values, dim=1), torch.cat(indices, dim=1)
 
 
-def largest(scores: np.ndarray, k: int) -> np.ndarray:
-    """The positions of each row's k largest, ascending; of equals, the first."""
-    rows, size = scores.shape
-    threshold = np.partition(scores, size - k, axis=1)[:, size - k, None]
-    places: np.ndarray = (scores >= threshold).ravel().nonzero()[0]
-    if len(places) > rows * k:
-        above, level = scores > threshold, scores == threshold
-        places = np.flatnonzero(above | level & (level.cumsum(axis=1) <= k - above.sum(axis=1, keepdims=True)))
-    places = places.reshape(rows, k)
-    if rows > 1:
-        places -= np.arange(0, rows * size, size)[:, None]
-    return places
+def _fit(z: Rows, minus: Rows | None, quota: Quota) -> bool:
+    shape = z.shape
+    return shape[1] == quota.width and (minus is None or (minus.shape == shape and minus.dtype is z.dtype))
 
 
-def _largest_of_many(scores: np.ndarray, k: int) -> np.ndarray:
-    """The same for one long row, first cut down to the entries that a sample says could make it."""
-    sample = scores[:: len(scores) // SAMPLE | 1]
-    expected = k * len(sample) / len(scores)
-    passing = math.ceil(expected + 3 * math.sqrt(expected) + 2)
-    if passing < len(sample) / 2:
-        candidates = (scores >= np.partition(sample, -passing)[-passing]).nonzero()[0]
-        if len(candidates) >= k:
-            return candidates.take(largest(scores.take(candidates)[None], k)[0])
-    return largest(scores[None], k)[0]
+@top_k.tuned(when=_fit, native=True)
+def _top_k(z: Rows, minus: Rows | None, quota: Quota) -> Entries:
+    rows = z.contiguous().numpy()
+    values, indices = np.empty((len(rows), quota.total), rows.dtype), np.empty((len(rows), quota.total), np.int64)
+    compiler.top_k(rows, rows[:0] if minus is None else minus.contiguous().numpy(), quota.table, values, indices)
+    return torch.from_numpy(values), torch.from_numpy(indices)
 
 
 @Kernel
-def pick(v: Rows, indices: torch.Tensor) -> torch.Tensor:
-    return v.gather(1, indices)
+def add_entries(target: Rows, entries: Entries, quota: Quota, scale: float, rows: np.ndarray | None) -> None:
+    """Add scale times each value at its position, in these rows or in all. Positions must be distinct, and in range."""
+    block, values = target if rows is None else target[rows], entries[0] if scale == 1 else scale * entries[0]
+    pieces = block.split(quota.sizes, 1), entries[1].split(quota.counts, 1), values.split(quota.counts, 1)
+    for own, places, addends in zip(*pieces, strict=True):
+        own.scatter_add_(1, places, addends)
+    if rows is not None:
+        target[rows] = block
 
 
-@pick.tuned(when=lambda v, indices: is_wide(indices))
-def _pick(v: Rows, indices: torch.Tensor) -> torch.Tensor:
-    values = v.new_empty(indices.shape)
-    for row, places, out in zip(v.numpy(), indices.numpy(), values.numpy(), strict=True):
-        np.take(row, places, out=out, mode="wrap")  # the default mode goes through a buffer
-    return values
+def _fit_target(target: Rows, entries: Entries, quota: Quota, scale: float, rows: np.ndarray | None) -> bool:
+    (height, width), count = target.shape, entries[0].shape[0]
+    has_rows = height == count if rows is None else 0 < len(rows) == count and max(rows.tolist()) < height
+    is_plain = target.is_contiguous() and target.dtype is entries[0].dtype and isinstance(scale, float | int)
+    return has_rows and is_plain and width == quota.width
+
+
+@add_entries.tuned(when=_fit_target, native=True)
+def _add_entries(target: Rows, entries: Entries, quota: Quota, scale: float, rows: np.ndarray | None) -> None:
+    rows, values, indices = _ALL_ROWS if rows is None else rows, entries[0].numpy(), entries[1].numpy()
+    compiler.add_entries(target.numpy(), rows, values, indices, quota.table, float(scale))
 
 
 @Kernel
-def add_at(target: Rows, indices: torch.Tensor, values: torch.Tensor) -> None:
-    target.scatter_add_(1, indices, values)
+def approach(target: Rows, z: Rows, quota: Quota) -> None:
+    """target ← target + the top k of Z − target."""
+    add_entries(target, top_k(z, target, quota), quota, 1.0, None)
 
 
-@add_at.tuned(when=lambda target, indices, values: is_wide(indices))
-def _add_at(target: Rows, indices: torch.Tensor, values: torch.Tensor) -> None:
-    for row, places, addends in zip(target.numpy(), indices.numpy(), values.numpy(), strict=True):
-        np.add.at(row, places, addends)
+@approach.tuned(when=lambda target, z, quota: target.is_contiguous() and _fit(z, target, quota), native=True)
+def _approach(target: Rows, z: Rows, quota: Quota) -> None:
+    rows = target.numpy()
+    compiler.top_k(z.contiguous().numpy(), rows, quota.table, rows[:0], _NO_INDICES)
 
 
 @Kernel

@@ -1,6 +1,6 @@
 """Simulated time. Every rank keeps the clock of all nodes, since all know who talks to whom."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +14,7 @@ from pcode.randomness import Key
 from pcode.topology.base import Topology
 
 Due = np.ndarray  # for each node, when the last of some messages reaches it
+DRAWN_ONE_BY_ONE = 128  # nodes, up to which a collective's losses are drawn as they always were, so that results stay
 
 
 @dataclass(frozen=True)
@@ -81,11 +82,9 @@ class Clock:
 
     def pass_round_ring(self, stages: int, bits: float) -> None:
         """A collective: once all nodes are ready, each passes `bits` on at each stage, at the slowest link's pace."""
-        attempts = stages
-        for _ in range(stages if self._conditions.message_loss else 0):
-            lost = self.attempts(self._table.n) - 1
-            attempts += lost.max()
-            self.resent_bits += round(bits * lost.sum())
+        repeats, lost = self._losses(stages) if self._conditions.message_loss else ((), ())
+        attempts = stages + sum(repeats)
+        self.resent_bits += sum(round(bits * count) for count in lost)
         bandwidth, latency = self.slowest_link
         self.times[:] = self.times.max() + attempts * (bits / bandwidth + latency)
 
@@ -127,6 +126,21 @@ class Clock:
         if self._table.topology.link_values:
             return self._bandwidth.min(initial=np.inf), self._latency.max(initial=0)
         return self._conditions.bandwidth or np.inf, self._conditions.latency
+
+    def _losses(self, stages: int) -> tuple[Sequence[int], Sequence[int]]:
+        """For each stage in which every node sends once: how often its unluckiest message is lost, and how many are."""
+        n = self._table.n
+        if n <= DRAWN_ONE_BY_ONE:
+            lost = np.array([self.attempts(n) - 1 for _ in range(stages)]).reshape(stages, n)
+            return lost.max(axis=1).tolist(), lost.sum(axis=1).tolist()
+        # The same distribution from a draw for each stage and attempt, and not for each of the n² messages.
+        rng, left = self._rng(), np.full(stages, n)
+        repeats, lost = np.zeros(stages, int), np.zeros(stages, int)
+        while left.any():
+            left = rng.binomial(left, self._conditions.message_loss)
+            repeats += left > 0
+            lost += left
+        return repeats.tolist(), lost.tolist()
 
     def _by_link(self, name: str, overall: float) -> np.ndarray:
         own = self._table.topology.link_values.get(name, np.full(len(self._table.node), np.nan))

@@ -61,6 +61,9 @@ class Noisy(Codec):
     def encode(self, rows: Rows, draws: Draws, minus: Rows | None = None) -> Message:
         return self.with_noise(self.clean.encode(rows, draws, minus), draws)
 
+    def approach(self, target: Rows, rows: Rows, draws: Draws) -> None:
+        self.add(target, self.encode(rows, draws, target))
+
     def add(self, target: Rows, message: Message, scale: float = 1.0, rows: np.ndarray | None = None) -> None:
         self.clean.add(target, _without_noise(message), scale, rows)
         target[slice(None) if rows is None else rows] += scale * message.parts[-1]["noise"]

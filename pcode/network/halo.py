@@ -71,6 +71,9 @@ class Halo:
         self.routes = Routes(outgoing, incoming)
         self.receivers = topology.degrees[self._mine]
 
+    def own_rows(self, known: Rows) -> Rows:
+        return known[self.own] if self.routes.incoming else known
+
     def restrict(self, matrix: sparse.sparray) -> SparseOperator:
         """An n × n matrix on this graph, as a map from the known rows to this rank's own."""
         block = tidy(sparse.csr_array(matrix)[self._mine])

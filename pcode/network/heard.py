@@ -11,6 +11,7 @@ from pcode.compression.codec import Codec, Message
 from pcode.network.clock import Due
 from pcode.network.halo import Halo
 from pcode.network.post import Delivery
+from pcode.network.traffic import ToNeighbours
 from pcode.network.wiring import Wiring
 from pcode.rows import Rows
 
@@ -32,7 +33,7 @@ class Heard(ABC):
     @property
     def own(self) -> Rows:
         """Z. Read it only: the neighbours would not see a change."""
-        return self._known[self._halo.own]
+        return self._halo.own_rows(self._known)
 
     @property
     def mixed(self) -> Rows:
@@ -159,7 +160,7 @@ class Compressed(Heard):
         return known
 
     def _add_own(self, known: Rows, scale: float) -> None:
-        self._add_rows(known[self._halo.own], scale)
+        self._add_rows(self._halo.own_rows(known), scale)
 
     def _add_rows(self, own: Rows, scale: float) -> None:
         if self._rows is None or len(self._rows):
@@ -181,15 +182,28 @@ class PublicCopy(Heard):
     def __init__(self, halo: Halo, wiring: Wiring, known: Rows, send: Callable[..., Heard], name: str) -> None:
         super().__init__(halo, wiring)
         self._rows, self._send, self._name = known, send, name
+        self._own = known[halo.own]
+        # Within one process a message need not exist: its sender's row of the copy is its receivers' too.
+        self._to_all = ToNeighbours(8 * wiring.codec.n_bytes, halo, wiring.table, wiring.post.transport)
+        self._stays = not (halo.routes.incoming or halo.routes.outgoing)
         self._awaited: tuple[Heard, float] | None = None
 
     @property
     def own(self) -> Rows:
-        return self._rows[self._halo.own]
+        return self._own
 
     def approach(self, x: Rows, senders: Senders = None) -> None:
         """X̂ ← X̂ + C(X − X̂), for the nodes that send."""
-        self.absorb(self._send(x, senders, minus=self.own))
+        if senders is not None or not self._stays or x.shape != self._own.shape:
+            self.absorb(self._send(x, senders, minus=self.own))
+            return
+        wiring = self._wiring
+        with self._post.watch("compression"):
+            wiring.codec_for(None).approach(self._own, x, wiring.draws(wiring.nodes))
+        _, due = wiring.send(self._to_all, list, waits=False)
+        if wiring.clock and due is not None:
+            self._await(wiring.clock.pending.pop(self._name, None))
+            wiring.clock.pending[self._name] = due
 
     def absorb(self, q: Heard, scale: float = 1.0) -> None:
         """X̂ ← X̂ + scale·Q."""

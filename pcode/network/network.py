@@ -12,6 +12,7 @@ import torch
 from pcode.compression.base import Uncompressed, compressors
 from pcode.compression.codec import Codec, Message
 from pcode.errors import InputError, require
+from pcode.kernels.selection import take_rows
 from pcode.network.clock import Clock, Conditions
 from pcode.network.codes import BareSign, Noisy, milder
 from pcode.network.halo import Halo
@@ -207,7 +208,11 @@ class Network:
             senders = np.asarray(senders.cpu() if torch.is_tensor(senders) else senders, dtype=bool).reshape(len(z))
             if not senders.all():
                 rows = np.flatnonzero(senders)
-                z, minus, draws = z[rows], None if minus is None else minus[rows], Draws(draws.key, self.nodes[rows])
+                z, minus, draws = (
+                    take_rows(z, rows),
+                    None if minus is None else take_rows(minus, rows),
+                    Draws(draws.key, self.nodes[rows]),
+                )
         with self._post.watch("compression"):
             message = codec.encode(z, draws, minus) if z.shape[0] else Message([])
         size, transport = 8 * codec.n_bytes, self._post.transport

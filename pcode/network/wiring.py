@@ -1,7 +1,7 @@
 """What all the ways of sending share: the ranks, the accounts and the random draws."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -33,9 +33,11 @@ class Wiring:
     step: int = 0
     draws_made: int = 0
     block: range = field(init=False)  # this rank's nodes
+    nodes: np.ndarray = field(init=False)  # the same
 
     def __post_init__(self) -> None:
         self.block = self.post.blocks[self.post.transport.rank]
+        self.nodes = np.array(self.block)
 
     def send(self, traffic: Traffic, move: Callable[[], Sent], waits: bool = True) -> tuple[Sent, Due | None]:
         """Every message of an algorithm passes here, to be counted, timed, and carried between ranks by `move`.
@@ -57,7 +59,11 @@ class Wiring:
         self.has_compressed |= using is None
         return using or self.codec
 
+    def single_round(self) -> AbstractContextManager[None]:
+        return self._timed_round() if self.clock else self.meter.single_round()
+
     @contextmanager
-    def single_round(self) -> Iterator[None]:
-        with self.meter.single_round(), self.clock.single_round() if self.clock else nullcontext():
+    def _timed_round(self) -> Iterator[None]:
+        assert self.clock
+        with self.meter.single_round(), self.clock.single_round():
             yield

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from pcode.errors import require
 from pcode.optim.search import Range
-from pcode.optim.settings import Configurable, configure, groups_of, has_fields, settings_of
+from pcode.optim.settings import Configurable, configure, groups_of, has_fields, has_no_constructor, settings_of
 from pcode.problems.oracle import Oracle
 from pcode.registry import Factory, Registry, arguments_of, call_with
 from pcode.rows import Rate, Rows
@@ -123,9 +123,10 @@ class Algorithms(Registry[Any]):
         form = self.form(name, flags | {"topology": flags["network"].topology})
         algorithm = configure(form, flags) if has_fields(form) else call_with(form, flags)
         require(isinstance(algorithm, Algorithm), f"--optimizer {name} must be a pcode.Algorithm.")
-        if has_fields(form):
+        if has_no_constructor(form):
             for part in (algorithm, *groups_of(algorithm)):
                 part.network, part.progress, part.layout = flags["network"], flags["progress"], flags["layout"]
+        if has_fields(form):
             algorithm.start(flags["x"])
         return algorithm
 

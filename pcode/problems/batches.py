@@ -1,7 +1,6 @@
 """The mini-batches of any step, worked out from its number: there is no position to save."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -11,7 +10,7 @@ from pcode.problems.partitions import Shards
 from pcode.randomness import Draws, Key
 
 
-@dataclass
+@dataclass(slots=True)
 class Group:
     """Batches of one size, for consecutive nodes."""
 
@@ -20,7 +19,7 @@ class Group:
     loaded: dict[Any, Any] | None = None  # room to keep what was read, if these batches come again at every step
     sizes: np.ndarray | None = None  # of each node's batch, if the shorter ones are padded by repeating a sample
 
-    @cached_property
+    @property
     def n_samples(self) -> int:
         return self.n_nodes * self.batch_size if self.sizes is None else int(self.sizes.sum())
 
@@ -74,8 +73,15 @@ class Batches:
         sizes = np.zeros(len(nodes)) if self._pads else shards.sizes[nodes]
         cuts = [0, *(np.flatnonzero(np.diff(sizes)) + 1).tolist(), len(nodes)]
         self._cohorts = [self._cohort(slice(start, stop)) for start, stop in pairwise(cuts)]
+        # Shards that differ by a sample or so have batches of one size, but for the last of each pass.
+        lengths = {cohort.steps_per_pass for cohort in self._cohorts}
+        self._common_length = lengths.pop() if len(lengths) == 1 and len(self._cohorts) > 1 else 1
+        self._joined = -1, np.empty(0)  # a pass, and its full batches: position × node × sample
 
     def at(self, step: int) -> list[Group]:
+        sweep, position = divmod(step - 1, self._common_length)
+        if position < self._common_length - 1:
+            return [Group(slice(0, len(self.nodes)), self._full_batches(sweep)[position])]
         return [
             cohort.whole or self._batch(cohort, "steps", *divmod(step - 1, cohort.steps_per_pass))
             for cohort in self._cohorts
@@ -95,6 +101,13 @@ class Batches:
         cohort = self._singles[row]
         return cohort.whole or self._batch(cohort, "steps", *divmod(step - 1, cohort.steps_per_pass))
 
+    def _full_batches(self, sweep: int) -> np.ndarray:
+        if self._joined[0] != sweep:
+            shape = len(self.nodes), self._common_length - 1, self._cohorts[0].batch_size
+            orders = [self._pass(cohort, "steps", sweep)[:, : shape[1] * shape[2]] for cohort in self._cohorts]
+            self._joined = sweep, np.concatenate(orders).reshape(shape).swapaxes(0, 1).copy()
+        return self._joined[1]
+
     def _cohort(self, rows: slice) -> _Cohort:
         if self._pads:
             starts, sizes = self.shards.starts[self.nodes[rows]], self.shards.sizes[self.nodes[rows]]
@@ -108,18 +121,22 @@ class Batches:
         return cohort
 
     def _batch(self, cohort: _Cohort, purpose: str, sweep: int, position: int) -> Group:
+        order = self._pass(cohort, purpose, sweep)
+        return Group(cohort.rows, order[:, position * cohort.batch_size : (position + 1) * cohort.batch_size])
+
+    def _pass(self, cohort: _Cohort, purpose: str, sweep: int) -> np.ndarray:
         if purpose not in cohort.passes or cohort.passes[purpose][0] != sweep:
             cohort.passes = {name: order for name, order in cohort.passes.items() if name == "steps"}
             cohort.passes[purpose] = sweep, self._order(cohort, purpose, sweep)
-        order = cohort.passes[purpose][1]
-        return Group(cohort.rows, order[:, position * cohort.batch_size : (position + 1) * cohort.batch_size])
+        return cohort.passes[purpose][1]
 
     def _order(self, cohort: _Cohort, purpose: str, sweep: int) -> np.ndarray:
-        held = self._held(cohort, sweep)
         if not self._shuffle:
-            return held
-        draws = Draws(self._key.child(purpose, sweep, cohort.size), self.nodes[cohort.rows])
-        return np.take_along_axis(held, draws.integers(cohort.size, np.uint64).argsort(axis=1), axis=1)
+            return self._held(cohort, sweep)
+        nodes = self.nodes[cohort.rows]
+        places = Draws(self._key.child(purpose, sweep, cohort.size), nodes).integers(cohort.size, np.uint64).argsort()
+        places += self.shards.starts[nodes, None]
+        return self.shards.order(sweep if self._reshard else 0)[places]
 
     def _held(self, cohort: _Cohort, sweep: int) -> np.ndarray:
         starts = self.shards.starts[self.nodes[cohort.rows]][: 1 if self.shards.overlap else None]

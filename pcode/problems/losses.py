@@ -10,8 +10,10 @@ from torch import nn
 from torch.nn import functional as F
 
 from pcode.errors import InputError
+from pcode.kernels.layers import class_places, softmax_slope, subtract_largest
 
 Loss = Callable[[Any, Any], torch.Tensor]
+Scored = tuple[dict[str, np.ndarray], np.ndarray]
 
 
 class KnownLoss(ABC):
@@ -25,13 +27,20 @@ class KnownLoss(ABC):
         `targets` is nodes × batch, or 1 × batch when all nodes see the same. `outputs` may be overwritten.
         """
 
-    def coded(self, targets: np.ndarray, outputs: int, dtype: np.dtype) -> np.ndarray:
+    def coded(self, targets: np.ndarray, dtype: np.dtype) -> np.ndarray:
         """The targets as `slope` takes them."""
         return targets
 
-    def slope(self, outputs: np.ndarray, coded: np.ndarray) -> np.ndarray:
-        """The derivative alone, where that is quicker."""
-        return self.stacked(outputs, coded)[1]
+    def slope(self, outputs: np.ndarray, coded: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The derivative alone, which may be quicker, times each sample's weight (nodes or 1 × 1 × batch)."""
+        slope = self.stacked(outputs, coded)[1]
+        return np.multiply(slope, weights, out=slope)
+
+    def scored(self, outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray, with_tops: bool) -> Scored:
+        """Each sample's scores by name, and the weighted derivative."""
+        tops = self.top_scores(torch.from_numpy(outputs), torch.from_numpy(targets)) if with_tops else {}
+        losses, slope = self.stacked(outputs, targets)
+        return {**{name: values.numpy() for name, values in tops.items()}, "loss": losses}, slope * weights
 
     def top_scores(self, outputs: torch.Tensor, targets: torch.Tensor) -> dict[str, torch.Tensor]:
         """Each sample's share of the `top1` and `top5` columns, in the shapes of `stacked`."""
@@ -65,24 +74,21 @@ class CrossEntropy(ConvexLoss):
         return F.cross_entropy(outputs, targets)
 
     def stacked(self, outputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        nodes, _, batch = outputs.shape
-        true = np.arange(nodes)[:, None], targets, np.arange(batch)
-        outputs -= outputs.max(axis=1, keepdims=True)
-        margin = outputs[true]
-        slope = np.exp(outputs, out=outputs)
-        total = slope.sum(axis=1, keepdims=True)
-        slope /= total
-        slope[true] -= 1
-        return np.log(total[:, 0]) - margin, slope
+        scores, slope = self.scored(outputs, targets, np.ones((1, 1, outputs.shape[2]), outputs.dtype), False)
+        return scores["loss"], slope
 
-    def coded(self, targets: np.ndarray, outputs: int, dtype: np.dtype) -> np.ndarray:
-        return np.arange(outputs)[:, None] == targets[:, None]
+    def slope(self, outputs: np.ndarray, coded: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        subtract_largest(outputs)
+        softmax_slope(np.exp(outputs, out=outputs), coded, weights)
+        return outputs
 
-    def slope(self, outputs: np.ndarray, coded: np.ndarray) -> np.ndarray:
-        outputs -= np.maximum.reduce(outputs, axis=1, keepdims=True)
-        slope = np.exp(outputs, out=outputs)
-        slope /= np.add.reduce(slope, axis=1, keepdims=True)
-        return np.subtract(slope, coded, out=slope)
+    def scored(self, outputs: np.ndarray, targets: np.ndarray, weights: np.ndarray, with_tops: bool) -> Scored:
+        outputs = np.ascontiguousarray(outputs)
+        places, margins = class_places(outputs, targets)
+        margins -= subtract_largest(outputs)
+        losses = np.log(softmax_slope(np.exp(outputs, out=outputs), targets, weights)) - margins
+        tops = {f"top{k}": (places < k) * np.int8(100) for k in (1, 5) if with_tops and outputs.shape[1] >= k}
+        return {**tops, "loss": losses}, outputs
 
     def curvature(self, slope: np.ndarray, targets: np.ndarray, change: np.ndarray) -> np.ndarray:
         probabilities = slope + (np.arange(slope.shape[1])[:, None] == targets[:, None])
@@ -100,18 +106,18 @@ class Logistic(ConvexLoss):
         return -F.logsigmoid(torch.where(targets >= self.first_positive, outputs, -outputs)).mean()
 
     def stacked(self, outputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        y = self.coded(targets, 1, outputs.dtype)
+        y = self.coded(targets, outputs.dtype)
         z = -outputs[:, 0] * y[:, 0]
         losses = np.log1p(np.exp(-np.abs(z))) + np.maximum(z, 0)
         return losses, np.exp(z - losses)[:, None] * -y
 
-    def coded(self, targets: np.ndarray, outputs: int, dtype: np.dtype) -> np.ndarray:
+    def coded(self, targets: np.ndarray, dtype: np.dtype) -> np.ndarray:
         return 2 * (targets[:, None] >= self.first_positive).astype(dtype) - 1
 
-    def slope(self, outputs: np.ndarray, coded: np.ndarray) -> np.ndarray:
+    def slope(self, outputs: np.ndarray, coded: np.ndarray, weights: np.ndarray) -> np.ndarray:
         outputs *= coded
         np.subtract(-1, np.exp(outputs, out=outputs), out=outputs)
-        return np.divide(coded, outputs, out=outputs)
+        return np.multiply(np.divide(coded, outputs, out=outputs), weights, out=outputs)
 
     def curvature(self, slope: np.ndarray, targets: np.ndarray, change: np.ndarray) -> np.ndarray:
         return np.abs(slope) * (1 - np.abs(slope)) * change

@@ -76,7 +76,7 @@ class Oracle:
     def _of_batch(self, query: Query) -> Rows:
         """G, before any transform. Engines take all of this rank's rows, even for the gradient of one."""
         x, only = query.x.contiguous(), query.groups[0].rows
-        is_whole = len(x) == len(self.batches.nodes)
+        is_whole = x.shape[0] == len(self.batches.nodes)
         if not is_whole:
             x = x.new_empty(len(self.batches.nodes), x.shape[1])
             x[only] = query.x

@@ -12,6 +12,7 @@ import torch
 from torch.utils.data import ConcatDataset, Dataset, TensorDataset, default_collate
 
 from pcode.errors import InputError
+from pcode.kernels.layers import normalised_pixels
 
 Batch = tuple[Any, Any]  # inputs and targets: tensors, or tuples of tensors
 
@@ -69,18 +70,41 @@ class PixelSamples(TensorSamples):
         self, pixels: torch.Tensor, targets: torch.Tensor, mean: Sequence[float], deviation: Sequence[float]
     ) -> None:
         super().__init__(pixels, targets)
-        centre, spread = (np.array(values, dtype=np.float32).reshape(-1, 1, 1) for values in (mean, deviation))
+        centre, spread = (np.array(values, dtype=np.float32) for values in (mean, deviation))
         self._scale, self._shift = 1 / (255 * spread), -centre / spread
 
     def take(self, indices: np.ndarray) -> Batch:
-        pixels = self.inputs.numpy().take(indices, axis=0)  # thrice as quick as torch, on bytes
-        return self.normalise(pixels), torch.from_numpy(self.targets.numpy()[indices])
+        images = normalised_pixels(self.inputs.numpy(), indices, self._scale, self._shift)
+        return torch.from_numpy(images), torch.from_numpy(self.targets.numpy()[indices])
 
     def normalise(self, pixels: np.ndarray) -> torch.Tensor:
-        values = pixels.astype(np.float32)
-        values *= self._scale
-        values += self._shift
-        return torch.from_numpy(values)
+        """One image, or a batch."""
+        batch = pixels.reshape(-1, *pixels.shape[-3:])
+        images = normalised_pixels(batch, np.arange(len(batch)), self._scale, self._shift)
+        return torch.from_numpy(images.reshape(pixels.shape))
+
+
+class SparseSamples(Samples):
+    """The rows of a SciPy CSR matrix. A batch is a coalesced sparse COO tensor, batch × features."""
+
+    def __init__(self, inputs: Any, targets: torch.Tensor) -> None:
+        inputs.sum_duplicates()  # sorts each row too, so that batches are coalesced as they come
+        self.inputs, self.targets = inputs, targets
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def take(self, indices: np.ndarray) -> Batch:
+        rows = self.inputs[indices]
+        places = np.stack([np.repeat(np.arange(len(indices)), np.diff(rows.indptr)), rows.indices])
+        batch = torch.sparse_coo_tensor(
+            torch.from_numpy(places), torch.from_numpy(rows.data), rows.shape, is_coalesced=True, check_invariants=False
+        )
+        return batch, self.targets[torch.from_numpy(indices)]
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.targets.numpy()
 
 
 class DatasetSamples(Samples):
@@ -143,8 +167,8 @@ class Data:
 
 
 def subset(samples: Samples, indices: np.ndarray) -> Samples:
-    """Tensors stay tensors, which the stacked engine needs."""
-    if not isinstance(samples, TensorSamples):
+    """Tensors and sparse matrices stay what they are, which the closed forms need."""
+    if not isinstance(samples, TensorSamples | SparseSamples):
         return Subset(samples, indices)
     part = copy.copy(samples)
     part.inputs, part.targets = samples.inputs[indices], samples.targets[indices]

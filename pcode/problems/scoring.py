@@ -1,6 +1,8 @@
 """Scores of models on the whole training and test sets."""
 
+import functools
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +13,7 @@ from pcode.problems.engines.replica import GlobalGenerators
 from pcode.problems.losses import SquaredError
 from pcode.problems.optimum import ConvexObjective
 from pcode.problems.regulariser import Regulariser
-from pcode.problems.samples import Samples, count_of
+from pcode.problems.samples import Samples
 from pcode.randomness import Key
 from pcode.rows import Rows
 
@@ -24,9 +26,10 @@ class Scorer:
     with_gradients: bool
     subset: int | None  # at most this many samples of each set, the same at every evaluation
     optimum: ConvexObjective | None
+    estimates_gradients: bool = True  # whether a subset may give a gradient's norm, which it overstates
 
-    def __call__(self, x: Rows, buffers: Buffers) -> Scores:
-        """A column of scores for each row of `x`. It changes neither `x` nor `buffers`."""
+    def __call__(self, x: Rows, buffers: Buffers, first: int | None = None) -> Scores:
+        """A column of scores for each row of `x`: the nodes' from `first` on, or a lone model. Nothing is changed."""
         problem = self.engine.problem
         regularising = torch.zeros_like(x) if self.with_gradients else None
         own = self.engine.inspect(x, _copy(buffers), regularising)
@@ -37,7 +40,7 @@ class Scorer:
         for name, samples in (("train", problem.train), ("validation", problem.validation), ("test", problem.test)):
             if samples is None:
                 continue
-            means, gradients = self._means(x, _copy(buffers), samples)
+            means, gradients = self._means(x, _copy(buffers), samples, first)
             found = {"loss": means["loss"], "objective": means["loss"] + penalty, **means}
             if problem.is_text:
                 found["ppl"] = means["loss"].exp()
@@ -46,22 +49,32 @@ class Scorer:
             scores |= {f"{name}_{metric}": values for metric, values in found.items()}
         return scores | (self.optimum.scores(x) if self.optimum else {}) | own
 
+    def is_whole(self, samples: Samples) -> bool:
+        return self.subset is None or self.subset >= len(samples)
+
+    def count(self) -> int:
+        """The samples that it scores, over all sets."""
+        problem = self.engine.problem
+        sets = (each for each in (problem.train, problem.validation, problem.test) if each is not None)
+        return sum(len(indices) for samples in sets for indices in self._chunks(samples))
+
     def is_higher_better(self, column: str) -> bool:
         problem = self.engine.problem
         is_accuracy = column.endswith(("_top1", "_top5")) and not isinstance(problem.known_loss, SquaredError)
         return is_accuracy or column in problem.higher_is_better
 
-    def _means(self, x: Rows, buffers: Buffers, samples: Samples) -> tuple[Scores, Rows | None]:
-        total, room = (torch.zeros_like(x), torch.empty_like(x)) if self.with_gradients else (None, None)
+    def _means(self, x: Rows, buffers: Buffers, samples: Samples, first: int | None) -> tuple[Scores, Rows | None]:
+        with_gradients = self.with_gradients and (self.estimates_gradients or self.is_whole(samples))
+        total, room = (torch.zeros_like(x), torch.empty_like(x)) if with_gradients else (None, None)
         sums: Scores = {}
         seen = 0
         generators = GlobalGenerators()
         generators.used = {"numpy", "python"}
         for number, indices in enumerate(self._chunks(samples)):
-            with generators.seeded(number):  # a Dataset may transform its samples at random
-                batch = samples.take(indices)
-            count = count_of(batch)
-            for name, values in self.engine.measure(x, buffers, batch, room).items():
+            # A Dataset may transform its samples at random.
+            with generators.seeded(number) if samples.runs_user_code else nullcontext():
+                batch, count = self.engine.scoring_batch(samples, indices)
+            for name, values in self.engine.measure(x, buffers, batch, room, first).items():
                 sums[name] = sums.get(name, 0) + count * values.double().cpu()
             if total is not None and room is not None:
                 total.add_(room, alpha=count)
@@ -69,7 +82,7 @@ class Scorer:
         return {name: values / seen for name, values in sums.items()}, None if total is None else total.div_(seen)
 
     def _chunks(self, samples: Samples) -> Iterator[np.ndarray]:
-        if self.subset is None or self.subset >= len(samples):
+        if self.subset is None or self.is_whole(samples):
             yield from samples.chunks(self.chunk_size)
         elif samples.ordered:  # running text is scored from its start
             left = self.subset
@@ -78,8 +91,14 @@ class Scorer:
                 if (left := left - len(indices)) <= 0:
                     return
         else:
-            chosen = np.sort(Key.from_seed(0).child("scoring").generator().permutation(len(samples))[: self.subset])
-            yield from np.split(chosen, range(self.chunk_size, self.subset, self.chunk_size))
+            yield from np.split(
+                _chosen(len(samples), self.subset), range(self.chunk_size, self.subset, self.chunk_size)
+            )
+
+
+@functools.lru_cache(maxsize=8)
+def _chosen(count: int, size: int) -> np.ndarray:
+    return np.sort(Key.from_seed(0).child("scoring").generator().permutation(count)[:size])
 
 
 def _copy(buffers: Buffers) -> Buffers:

@@ -1,7 +1,8 @@
 """What is done to each mini-batch gradient, as a chain.
 
 To add a transform, write a class here and give it its place in `CHAIN`. Its fields are flags, which are declared in
-pcode/parameters/groups/training.py, or `layout` and `regulariser`, which pcode supplies.
+pcode/parameters/groups/training.py, or `layout` and `regulariser`, which pcode supplies. The first field turns it
+on, so its flag defaults to None, unless the class overrides `is_on`. Set `is_entrywise` if that holds.
 """
 
 from abc import ABC, abstractmethod

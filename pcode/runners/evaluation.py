@@ -2,6 +2,7 @@
 
 import time
 import weakref
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 
 from pcode.build.assemble import Run
 from pcode.errors import InputError, log
+from pcode.kernels.compiler import compiler
 from pcode.problems.engines.base import Buffers, Scores
 from pcode.problems.optimum import ConvexObjective, convex_objective
 from pcode.problems.regulariser import Regulariser
@@ -17,6 +19,7 @@ from pcode.rows import Rows
 from pcode.runs.folder import Row
 
 QUICK_TO_SOLVE = 2 * 10**7  # samples × parameters
+QUICK_SUBSET = 4096  # samples of each set
 _solved: "weakref.WeakKeyDictionary[Any, dict[tuple, ConvexObjective | None]]" = weakref.WeakKeyDictionary()
 
 
@@ -29,20 +32,31 @@ class Evaluator:
         size = run.engine.scoring_size(settings.micro_batch_size or settings.node_batch_size)
         with run.post.transport.together():
             optimum = _optimum(run) if self._is_on else None
-        self.scorer = Scorer(run.engine, regulariser, size, settings.eval_grad, settings.eval_subset, optimum)
+        self.is_quick = settings.scoring == "quick" and self._is_on
+        subset = None if self.is_quick else settings.eval_subset
+        self.scorer = Scorer(run.engine, regulariser, size, settings.eval_grad, subset, optimum)
+        # What scores the average model and the nodes' before the last evaluation.
+        self._interim = self.scorer, self.scorer
+        if self.is_quick:
+            of_mean = replace(self.scorer, subset=settings.eval_subset or QUICK_SUBSET, estimates_gradients=False)
+            of_nodes = replace(
+                of_mean, with_gradients=False, optimum=optimum if of_mean.is_whole(problem.train) else None
+            )
+            self._interim = of_mean, of_nodes
 
     def __call__(self, is_last: bool) -> Row:
-        run, settings, start = self._run, self._settings, time.perf_counter()
+        run, settings, start = self._run, self._settings, time.perf_counter() - compiler.seconds
         row = self._axes()
         if self._is_on:
             # Rounding in the sum would set the mean of equal rows a little apart from them.
-            mean = run.x[:1] if run.network.agree_on(run.x) else run.post.mean(run.x)
+            agree = run.network.agree_on(run.x)
+            mean = run.x[:1] if agree else run.post.mean(run.x)
             if is_last or not settings.eval_consensus_only:
-                row |= self._scores(mean)
+                row |= self._scores(mean, agree, *((self.scorer, self.scorer) if is_last else self._interim))
             row |= self._spread("consensus_error", run.x, mean)
             if (tracker := run.tracker) is not None:
                 row |= self._spread("tracker_distance", tracker, run.post.mean(tracker))
-        run.scoring_time += time.perf_counter() - start
+        run.scoring_time += time.perf_counter() - compiler.seconds - start
         return row | self._share(self._times())[0]
 
     def _axes(self) -> Row:
@@ -71,14 +85,19 @@ class Evaluator:
             return times | {f"time_{phase}": spent for phase, spent in {**coarse, "update": seconds["update"]}.items()}
         return times
 
-    def _scores(self, mean: Rows) -> Row:
+    def _scores(self, mean: Rows, agree: bool, of_mean: Scorer, of_each: Scorer) -> Row:
         run, settings, transport = self._run, self._settings, self._run.post.transport
-        buffers = mean_buffers(run)
-        row: Row = {}
-        of_nodes = self._of_own_nodes() if settings.eval_worst else {}
+        buffers, of_nodes, lone = mean_buffers(run), {}, None
+        row: Row = {"samples_scored": of_mean.count()} if self.is_quick else {}
+        if settings.eval_worst and agree and not buffers:
+            lone = of_each(mean, buffers)
+            of_nodes = {name: values.expand(len(run.x)) for name, values in lone.items()}
+        elif settings.eval_worst:
+            of_nodes = of_each(run.x, run.engine.buffers, first=int(run.network.nodes[0]))
         if settings.eval_avg or settings.evaluate_consensus:
-            # The last rank never has more nodes than another.
-            scores = self.scorer(mean, buffers) if transport.rank == transport.size - 1 else {}
+            scores: Scores = {}
+            if transport.rank == transport.size - 1:  # the last rank never has more nodes than another
+                scores = lone if lone and of_mean is of_each else of_mean(mean, buffers)
             row |= self._share({name: float(values) for name, values in scores.items()})[-1]
         for name, values in self._gathered(of_nodes).items():
             row[f"worst_{name}"] = float(values.min() if self.scorer.is_higher_better(name) else values.max())
@@ -86,12 +105,6 @@ class Evaluator:
             if not settings.clean_output:
                 log.info("%s by node: %s", name, " ".join(f"{value:.6g}" for value in values))
         return row
-
-    def _of_own_nodes(self) -> Scores:
-        x, buffers = self._run.x, self._run.engine.buffers
-        if not buffers and torch.equal(x[-1], x[0]) and bool((x == x[:1]).all()):
-            return {name: values.expand(len(x)) for name, values in self.scorer(x[:1], buffers).items()}
-        return self.scorer(x, buffers)
 
     def _spread(self, name: str, rows: Rows, mean: Rows) -> Row:
         blocks = rows.split(max(1, 2**22 // rows.shape[1]))

@@ -12,7 +12,7 @@ from typing import Any
 
 from safetensors.torch import load_file
 
-from pcode.build.devices import device_flags, uses_gpu
+from pcode.build.devices import device_flags, require_own_gpus, uses_gpu
 from pcode.build.plan import Plan
 from pcode.errors import InputError, RunError, log, require
 from pcode.runners import signals
@@ -42,6 +42,8 @@ def place(plan: Plan, runner: Runner) -> tuple[Plan, Placement | None]:
     )
     if count > 1:
         require(settings.backend != "nccl" or uses_gpu(settings), "--backend nccl needs GPUs. Use mpi or gloo.")
+        if settings.backend == "nccl" and world.size == 1 and not is_spread:
+            require_own_gpus(settings, plan.topology.n, count)
         plan = plan.using({"backend", "timeout"})
     plan = plan.using(device_flags(settings, count))
     if world.size > 1 or (count == 1 and not settings.max_restarts):

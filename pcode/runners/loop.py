@@ -8,6 +8,7 @@ import torch
 
 from pcode.build.assemble import Run
 from pcode.errors import did_you_mean, log
+from pcode.kernels.compiler import compiler
 from pcode.runners import notices
 from pcode.runners.evaluation import Evaluator
 from pcode.runners.outputs import Outputs
@@ -17,6 +18,7 @@ from pcode.transport.base import AgreedError
 
 CHECK_EVERY = 20  # steps between looks at the loss; fixed, so that a run diverges at the same step on any ranks
 CONFER_EVERY = 0.25  # seconds between the ranks' agreeing whether to save or stop
+STEP_SECONDS, ENTRY_SECONDS = 5e-4, 5e-8  # about what the plain kernels add to a step, and for each entry of X
 HEADLINE = ("train_loss", "train_objective", "test_top1", "test_ppl", "consensus_error")
 
 
@@ -25,11 +27,12 @@ class Loop:
         self.asked_to_stop = False
         self._run = run
         self._settings, self._transport = run.plan.settings, run.post.transport
+        compiler.expect((run.timeline.steps - run.step) * (STEP_SECONDS + ENTRY_SECONDS * run.x.numel()))
         self._evaluate = Evaluator(run)
         self._pace = 1  # steps until the ranks next confer
         self._has_warned = False
         # Before anything is written, since a first evaluation can show bad input.
-        self._first = None if run.rows else self._evaluate(is_last=self._settings.evaluate)
+        self._first = None if run.rows else self._evaluation(is_last=self._settings.evaluate)
         self._starts_at_target = self._has_met_target(self._first or run.rows[-1])
 
     def ask_to_stop(self) -> None:
@@ -51,23 +54,23 @@ class Loop:
             stops, saves, has_diverged = self._confer(is_last or run.step in (1, check), is_last)
             run.outcome = "diverged" if has_diverged else "finished" if is_last else None
             if run.outcome or run.step == evaluation:
-                self._record(self._evaluate(is_last=run.outcome is not None))
+                self._record(self._evaluation(is_last=run.outcome is not None))
             self._outputs.after_step(saves or stops)
             if stops:
                 break
         run.network.settle()
 
     def _advance_to(self, last: int) -> None:
-        run, step_log, start, first = self._run, self._outputs.step_log, time.perf_counter(), self._run.step
+        run, step_log, start, first = self._run, self._outputs.step_log, _now(), self._run.step
         while run.step < last:
             run.advance(is_scored=bool(step_log or self._settings.max_bits) or run.step + 1 == last)
             if step_log:
-                step_log.write(run.wall_time + time.perf_counter() - start)
+                step_log.write(run.wall_time + _now() - start)
             if self._settings.max_bits and self._is_spent():
                 break
         if run.x.is_cuda:
             torch.cuda.synchronize()
-        spent = time.perf_counter() - start
+        spent = _now() - start
         run.wall_time += spent
         self._pace = max(1, int(CONFER_EVERY * (run.step - first) / max(spent, 1e-9)))
 
@@ -90,6 +93,13 @@ class Loop:
         run, most = self._run, self._settings.max_bits
         return run.step >= run.timeline.steps or (most is not None and run.total_bits() >= most)
 
+    def _evaluation(self, is_last: bool) -> Row:
+        """Under quick scoring, only a full evaluation can end the run at its target."""
+        row, settings = self._evaluate(is_last=is_last), self._settings
+        if is_last or not self._evaluate.is_quick or settings.target_value is None:
+            return row
+        return self._evaluate(is_last=True) if settings.target_metric not in row or self._has_met_target(row) else row
+
     def _record(self, row: Row) -> None:
         run = self._run
         wishes = [watcher.evaluated(row) for watcher in self._watchers]
@@ -109,6 +119,11 @@ class Loop:
         bare = name.removeprefix("worst_").removeprefix("mean_")
         rises = self._evaluate.scorer.is_higher_better(bare) or name in AXES
         return row[name] >= target if rises else row[name] <= target
+
+
+def _now() -> float:
+    """A clock that stops while kernels are loaded, which would otherwise count against a sweep's first run."""
+    return time.perf_counter() - compiler.seconds
 
 
 def summary(row: Row) -> str:

@@ -41,8 +41,9 @@ def of_costly_scoring(run: Run) -> bool:
     scoring = run.scoring_time * (len(run.rows) - 1) / len(run.rows)  # the one at step 0 follows no steps
     if is_costly := scoring > max(2.0, run.wall_time / 3):
         log.warning(
-            "Scoring takes %.0f%% of this run. To cut it: --eval_subset 2000, --eval_grad False or --eval_worst False.",
+            "Scoring takes %.0f%% of this run. To cut it: %s, --eval_grad False or --eval_worst False.",
             100 * scoring / (scoring + run.wall_time),
+            "--eval_subset 1000" if run.plan.settings.scoring == "quick" else "--scoring quick, --eval_subset 2000",
         )
     return is_costly
 

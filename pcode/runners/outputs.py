@@ -122,9 +122,10 @@ class StepLog:
     def __init__(self, run: Run, folder: Path) -> None:
         self._run, engine, nodes = run, run.engine, run.network.nodes
         buffers = {name: values[:1].clone() for name, values in engine.buffers.items()}
-        batch = engine.problem.train.take(next(engine.problem.train.chunks(2)))
+        batch, _ = engine.scoring_batch(engine.problem.train, next(engine.problem.train.chunks(2)))
         scores = run.oracle.scores
-        scores |= {name: torch.zeros_like(scores["loss"]) for name in engine.measure(run.x[:1], buffers, batch, None)}
+        names = engine.measure(run.x[:1], buffers, batch, None, None)
+        scores |= {name: torch.zeros_like(scores["loss"]) for name in names}
         self._sums, self._count = np.zeros((len(scores), len(nodes))), 0
         folder.mkdir(exist_ok=True)
         if run.post.transport.rank == 0:

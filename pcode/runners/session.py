@@ -7,13 +7,10 @@ from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
-import torch
-
 from pcode.build.assemble import Run, assemble
-from pcode.build.devices import hardware_for
+from pcode.build.devices import computing_on, hardware_for
 from pcode.build.plan import Plan, announce_unused
 from pcode.errors import InputError, RunError, log
-from pcode.problems.engines.replica import generators_restored
 from pcode.problems.saved_models import as_module, require_place, save_models
 from pcode.rows import even_blocks
 from pcode.runners import notices, signals
@@ -82,8 +79,7 @@ class _Session:
         with transport.together():
             self._require_places(is_fresh=not start.checkpoint)
             hardware = hardware_for(self._settings, even_blocks(plan.topology.n, transport.size)[transport.rank])
-        for context in (generators_restored(), hardware.workers.running(), torch.no_grad()):
-            self._cleanup.enter_context(context)
+        self._cleanup.enter_context(computing_on(hardware, self._settings.tf32))
         run = assemble(plan, transport, hardware, kind)
         checkpointer = Checkpointer(run) if self._folder or start.checkpoint else None
         if checkpointer and start.checkpoint:

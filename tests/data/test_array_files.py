@@ -9,10 +9,9 @@ import torch
 from data_files import libsvm_text
 
 from pcode.errors import InputError
-from pcode.problems.samples import PixelSamples, TensorSamples
+from pcode.problems.samples import PixelSamples, SparseSamples, TensorSamples
 from pcode.workloads.data import datasets
 from pcode.workloads.data.files import libsvm
-from pcode.workloads.data.sparse import SparseSamples
 
 LIBSVM = "+1 1:0.5 3:-2 \n-1 2:1e-3\n-1\n"
 X, Y = np.arange(8.0).reshape(4, 2), np.array([3, 5, 3, 5])

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 from pcode.errors import InputError
+from pcode.problems.samples import SparseSamples
 from pcode.workloads.data import datasets
-from pcode.workloads.data.sparse import SparseSamples
 
 
 @pytest.fixture

@@ -81,7 +81,7 @@ def test_every_kind_of_model(arch):
 
 @pytest.mark.parametrize("arch", ["feedforward", "cnn3", "resnet8", "rnn_lm"])
 def test_float32_is_float32(arch):
-    """cuDNN's default, TF32, keeps 10 bits of each factor."""
+    """Unlike under cuDNN's default, which is TF32."""
     assert_as_on_the_cpu(FEW_STEPS | MODELS[arch] | {"arch": arch, "num_iterations": 1, "local_optimizer": "sgd"}, 5e-6)
 
 

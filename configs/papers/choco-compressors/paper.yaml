@@ -22,6 +22,7 @@ base:
   lr_scaleup: true                        # scripts
   lr_scaleup_factor: 3                    # scripts: a node and its neighbours on the ring
   eval_n_points: 30                       # ours
+  scoring: quick                          # ours
   eval_grad: false                        # ours
 
 methods:

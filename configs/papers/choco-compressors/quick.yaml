@@ -5,6 +5,7 @@ extends: paper.yaml
 base:
   data: digits
   arch: logistic_regression
+  scoring: full
   batch_size: 16
   base_batch_size: null
   num_epochs: 20

@@ -13,6 +13,7 @@ base:
   weight_decay: 1e-4        # scripts
   eval_n_points: 40         # ours
   log_eval: true            # ours
+  scoring: quick            # ours
   eval_grad: false          # ours
 
 methods:

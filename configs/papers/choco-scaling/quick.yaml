@@ -5,6 +5,7 @@ extends: paper.yaml
 base:
   data: digits
   arch: logistic_regression
+  scoring: full
   batch_size: 8
   num_epochs: 15
   momentum_factor: 0

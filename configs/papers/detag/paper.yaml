@@ -10,6 +10,7 @@ base:
   momentum_factor: 0    # ours
   weight_decay: 1e-4    # ours
   eval_n_points: 25     # ours
+  scoring: quick        # ours
   eval_grad: false      # ours
 
 methods:

@@ -5,6 +5,7 @@ extends: paper.yaml
 base:
   data: digits
   arch: logistic_regression
+  scoring: full
   n_nodes: 16
   batch_size: 8
   weight_decay: 1e-3

@@ -14,6 +14,7 @@ base:
   steps_per_epoch: 200                    # scripts: their epoch is one evaluation interval
   eval_freq: 200                          # scripts
   log_eval: true                          # scripts
+  scoring: quick                          # ours
   eval_grad: false                        # ours
   lr: 0.01                                # scripts
   lr_schedule_scheme: custom_multistep    # scripts

@@ -6,6 +6,7 @@ extends: paper.yaml
 base:
   data: digits
   arch: logistic_regression
+  scoring: full
   n_nodes: 10
   partition_data: sorted
   batch_size: 4

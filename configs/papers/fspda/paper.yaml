@@ -15,6 +15,7 @@ base:
   stop_criteria: iteration    # scripts
   num_iterations: 10000000    # scripts
   eval_n_points: 500          # scripts
+  scoring: quick              # ours
   eval_grad: false            # ours
   optimizer: fspda            # scripts
   beta: 1                     # scripts

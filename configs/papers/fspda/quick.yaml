@@ -6,6 +6,7 @@ extends: paper.yaml
 base:
   data: digits
   arch: logistic_regression
+  scoring: full
   batch_size: 16
   momentum_factor: 0
   lr: 0.1

@@ -16,6 +16,7 @@ base:
   stop_criteria: iteration  # scripts
   num_iterations: 20000     # ours
   eval_n_points: 50         # ours
+  scoring: quick            # ours
   eval_grad: false          # ours
 
 methods:

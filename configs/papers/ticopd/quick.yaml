@@ -5,6 +5,7 @@ extends: paper.yaml
 base:
   data: digits
   arch: logistic_regression
+  scoring: full
   batch_size: 32
   weight_decay: 1e-3
   num_iterations: 1000

@@ -13,7 +13,8 @@ class Sparq(Algorithm):
         X ← X − a·mom(U)
         on talk iterations:  x̂_i ← x̂_i + C(x_i − x̂_i)  if ‖x_i − x̂_i‖² > c·a²;   X ← X + γ(W − I)X̂
 
-    c starts at `c_init` and rises by `c_incre` every 10 epochs.
+    X̂ starts at 0, and γ is the constant `consensus_stepsize`. c starts at `c_init` and rises by `c_incre`
+    every 10 epochs.
     """
 
     sends = "C(X − X̂), when triggered"

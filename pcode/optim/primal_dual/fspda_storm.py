@@ -15,10 +15,11 @@ class FspdaStorm(Algorithm):
         F = aU + ηV + γK;   F⁻ = aU⁻ + ηV + γK⁻
         at t = 1:  P ← F;   R ← K
         later:     P ← (1 − b)P + F − (1 − b)F⁻;   R ← (1 − c)R + K − (1 − c)K⁻
-        X ← X − P;   V ← V + βR
+        X⁻ ← X;   X ← X − P;   V ← V + βR
 
     K is the Laplacian of the active links, each cut down to its mask, applied to X. U⁻ and K⁻ are taken at the
-    previous X, on this iteration's batch and masks.
+    previous X, X⁻, on this iteration's batch and masks. V is the dual variable, and P and R estimate the primal and the
+    dual step. b is `storm_momentum` and c `storm_dual_momentum`; `lr` is the learning rate before any schedule.
     """
 
     sends = "masked X and X⁻, on active links"

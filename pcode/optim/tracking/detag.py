@@ -19,7 +19,8 @@ class Detag(Algorithm):
         in a phase of R:       S = Σ U/B;   each iteration runs one round of AG(X) and of AG(Y)
         at the phase's end:    Y ← AG(Y);   X ← AG(X) − a·mom(Y);   Y ← Y + S − P;   P ← S
 
-    AG(Z) is Z_R, where Z_{k+1} = (1 + η)WZ_k − ηZ_{k−1} and Z_{−1} = Z_0 = Z.
+    AG(Z) is Z_R, where Z_{k+1} = (1 + η)WZ_k − ηZ_{k−1} and Z_{−1} = Z_0 = Z. R is `gossip_rounds` and η
+    `gossip_eta`, both from the graph unless set; B is `oracle_budget`, by default R.
     """
 
     sends = "X and Y"

@@ -103,6 +103,7 @@ class LaunchFlags(Group):
     remote_exec: bool = flag(False, "Detach the run from this terminal; it logs to its folder.", "launch")
     on_cuda: bool = flag(True, "Use GPUs if there are any.", "launch")
     world: Naturals | None = part_flag(None, "GPU numbers, --n_sub_process for each node in turn.", "launch")
+    tf32: bool = part_flag(False, "Let a GPU round the factors of float32 products to 10 bits, which is quicker.")
     comm_device: Literal["cuda", "cpu"] = part_flag("cuda", "cpu moves messages through host memory.", "launch")
     use_ipc: bool = part_flag(False, "Hand GPU memory to MPI directly, which needs a CUDA-aware MPI.", "launch")
 

@@ -103,11 +103,22 @@ class EvaluationFlags(Group):
         None, "Under an iteration budget: steps between evaluations, in place of --eval_n_points.", when=_by_iterations
     )
     log_eval: bool = flag(False, "Space the evaluations geometrically.", "report")
+    scoring: Literal["full", "quick"] = flag(
+        "full",
+        "quick scores 4,096 fixed samples of each set, and no node's gradient, until a full last evaluation.",
+        "report",
+        _scores,
+    )
     eval_avg: bool = flag(True, "Score the average model: the bare columns.", "report", _scores)
     evaluate_consensus: bool = flag(False, "Score the average model even if --eval_avg is false.", "report", _scores)
     eval_worst: bool = flag(True, "Score every node's model: the worst_ and mean_ columns.", "report", _scores)
     eval_grad: bool = flag(True, "Also the norm of the full gradient, which triples the cost.", "report", _scores)
-    eval_subset: Count | None = flag(None, "Score on this many fixed samples of each set.", "report", _scores)
+    eval_subset: Count | None = flag(
+        None,
+        "Score on this many fixed samples of each set; with --scoring quick, only before the last evaluation.",
+        "report",
+        _scores,
+    )
     eval_consensus_only: bool = flag(False, "Only the consensus error, until the last evaluation.", "report", _scores)
     compute_optimum: bool | None = flag(
         None, "Solve a convex problem, for suboptimality. Unset: if that is quick.", "report", _scores

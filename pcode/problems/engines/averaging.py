@@ -38,7 +38,7 @@ class AveragingEngine(Engine):
         if request.scores:
             request.scores["loss"][group.rows] = (slopes.square().sum(dim=1) + loaded["spreads"]) / 2
 
-    def measure(self, x: Rows, buffers: Buffers, batch: Batch, gradients: Rows | None) -> Scores:
+    def measure(self, x: Rows, buffers: Buffers, batch: Batch, gradients: Rows | None, first: int | None) -> Scores:
         centre, spread = _moments(batch[0].to_dense().flatten(1).to(x))
         slopes = torch.sub(x, centre, out=gradients)
         return {"loss": (slopes.square().sum(dim=1) + spread) / 2}

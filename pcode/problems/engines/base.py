@@ -10,7 +10,7 @@ import torch
 from pcode.problems.batches import Group
 from pcode.problems.partitions import Shards
 from pcode.problems.problem import Problem, trainable
-from pcode.problems.samples import Batch
+from pcode.problems.samples import Samples, count_of
 from pcode.randomness import Key
 from pcode.rows import Rows
 from pcode.stopwatch import Stopwatch
@@ -72,12 +72,20 @@ class Engine(ABC):
         is_small = self.layout.width < 100_000 and not self.hardware.micro_batch_size
         return max(batch_size, 256) if is_small else batch_size
 
+    def scoring_batch(self, samples: Samples, indices: np.ndarray) -> tuple[Any, int]:
+        """Some samples as `measure` takes them, and the number of targets that their scores are a mean over."""
+        batch = samples.take(indices)
+        return batch, count_of(batch)
+
     @abstractmethod
     def gradients(self, request: Request) -> None: ...
 
     @abstractmethod
-    def measure(self, x: Rows, buffers: Buffers, batch: Batch, gradients: Rows | None) -> Scores:
-        """Each model's mean scores on one batch, in evaluation mode; the gradients too, if there is room for them."""
+    def measure(self, x: Rows, buffers: Buffers, batch: Any, gradients: Rows | None, first: int | None) -> Scores:
+        """Each model's mean scores on a `scoring_batch`, in evaluation mode; the gradients too, if there is room.
+
+        The models are those of the nodes from `first` on. None stands for a lone model, such as the average.
+        """
 
     def inspect(self, x: Rows, buffers: Buffers, gradients: Rows | None) -> Scores:
         """Each model's "penalty" and the problem's own metrics; the penalty's gradients too, if there is room."""

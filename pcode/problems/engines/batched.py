@@ -4,15 +4,21 @@ from collections.abc import Iterator
 
 import torch
 
-from pcode.problems.engines.base import Buffers, Request, Scores, placed
-from pcode.problems.engines.dense import DenseEngine
-from pcode.problems.samples import Batch
+from pcode.problems.engines.base import Buffers, Hardware, Request, Scores, placed
+from pcode.problems.engines.dense import DenseEngine, dense_layers
+from pcode.problems.problem import Problem
+from pcode.problems.samples import Batch, SparseSamples
 from pcode.rows import Rows
 
 AT_ONCE = 2**26  # numbers in one layer's signals
 
 
 class BatchedEngine(DenseEngine):
+    @classmethod
+    def suits(cls, problem: Problem, hardware: Hardware) -> bool:
+        is_sparse = any(isinstance(samples, SparseSamples) for samples in (problem.train, problem.test))
+        return hardware.is_plain and not is_sparse and bool(dense_layers(problem))
+
     def gradients(self, request: Request) -> None:
         group, scores = request.group, request.scores or {}
         x, out = request.x[group.rows], request.out[group.rows]
@@ -24,7 +30,7 @@ class BatchedEngine(DenseEngine):
             for name, values in scores.items():
                 values[group.rows][part] = found[name]
 
-    def measure(self, x: Rows, buffers: Buffers, batch: Batch, gradients: Rows | None) -> Scores:
+    def measure(self, x: Rows, buffers: Buffers, batch: Batch, gradients: Rows | None, first: int | None) -> Scores:
         shared = self._placed(batch, 1)
         found = [
             self._scores(x[part], shared, None if gradients is None else gradients[part], with_tops=True)

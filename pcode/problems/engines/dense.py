@@ -9,7 +9,7 @@ from torch import nn
 from pcode.problems.engines.base import Engine, Hardware
 from pcode.problems.partitions import Shards
 from pcode.problems.problem import Problem, trainable
-from pcode.problems.samples import TensorSamples
+from pcode.problems.samples import SparseSamples, TensorSamples
 
 KNOWN_ACTIVATIONS = (nn.Sigmoid, nn.Tanh, nn.ReLU)
 
@@ -31,7 +31,7 @@ def dense_layers(problem: Problem) -> list[Layer]:
     if (
         problem.known_loss is None
         or any([problem.penalty, problem.sampler, problem.metrics])
-        or any(not isinstance(s, TensorSamples) or s.augmented for s in sets)
+        or any(not isinstance(s, TensorSamples | SparseSamples) or s.augmented for s in sets)
         or len(linears) != len(activations)
         or any(type(linear) is not nn.Linear for linear in linears)
         or any(activation not in KNOWN_ACTIVATIONS for activation in activations[:-1])
@@ -63,10 +63,6 @@ class DenseEngine(Engine):
         self._loss = problem.known_loss
         self._layers = dense_layers(problem)
         self._widest = max(max(layer.shape) for layer in self._layers)
-
-    @classmethod
-    def suits(cls, problem: Problem, hardware: Hardware) -> bool:
-        return hardware.is_plain and bool(dense_layers(problem))
 
     def rehearse(self, batch_sizes: set[int]) -> None:
         for samples in filter(None, (self.problem.train, self.problem.test)):

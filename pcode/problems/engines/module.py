@@ -1,7 +1,8 @@
 """Any torch module, by autograd, a node at a time."""
 
 import threading
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ class ModuleEngine(Engine):
         self._of_dataset = GlobalGenerators()  # any of a Dataset's samples may draw from any generator
         self._of_dataset.used = {"numpy", "python"}
         self._held: dict[int, Batch] = {}
+        self._is_recurrent = any(isinstance(module, torch.nn.RNNBase) for module in problem.model.modules())
         self._cost = 2 * self.layout.width  # of a sample, at least
         self.buffers = {
             name: buffer.detach().expand(len(hardware.nodes), *buffer.shape).clone()
@@ -71,14 +73,14 @@ class ModuleEngine(Engine):
 
         self.hardware.workers.share(group.n_nodes, group.batch_size * self._cost - PYTHON_OVERHEAD, work)
 
-    def measure(self, x: Rows, buffers: Buffers, batch: Batch, gradients: Rows | None) -> Scores:
+    def measure(self, x: Rows, buffers: Buffers, batch: Batch, gradients: Rows | None, first: int | None) -> Scores:
         def work(share: slice) -> list[Scores]:
             replica, found = self._replica(), []
             for i in range(share.start, share.stop):
                 replica.become(x[i], buffers, i, training=False)
                 # cuDNN cannot take the gradient of a recurrent layer in evaluation mode.
-                cudnn = torch.backends.cudnn.flags(enabled=False) if x.is_cuda and gradients is not None else None
-                with torch.set_grad_enabled(gradients is not None), cudnn or _AS_IS:
+                avoids_cudnn = x.is_cuda and gradients is not None and self._is_recurrent
+                with torch.set_grad_enabled(gradients is not None), _without_cudnn() if avoids_cudnn else _AS_IS:
                     with self._seeded(0), self._precision():
                         outputs, targets = replica.forward(batch)
                         loss = replica.loss(outputs, targets)
@@ -192,6 +194,16 @@ class ModuleEngine(Engine):
         if not self.hardware.autocast:
             return _AS_IS
         return torch.autocast(self.hardware.like.device.type, torch.bfloat16, cache_enabled=False)
+
+
+@contextmanager
+def _without_cudnn() -> Iterator[None]:
+    """Not cudnn.flags, which resets the other flags, and fails once their precision has been set."""
+    before, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = before
 
 
 def _stacked(found: list[Scores]) -> Scores:

@@ -1,7 +1,6 @@
 """Dense networks in closed form, many nodes to a NumPy call.
 
-Arrays are nodes × units × batch. NumPy multiplies stacked matrices one pair at a time, so a node's bits do not depend
-on which others it is stacked with.
+Arrays are nodes × units × batch. A node's bits do not depend on which others it is stacked with.
 """
 
 from collections.abc import Callable
@@ -9,19 +8,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import nn
 
 from pcode.kernels.dispatch import is_tuned
+from pcode.kernels.layers import add_bias
 from pcode.problems.batches import Group
 from pcode.problems.engines.base import Buffers, Hardware, Request, Scores
-from pcode.problems.engines.dense import DenseEngine, Layer
+from pcode.problems.engines.dense import DenseEngine, Layer, dense_layers
+from pcode.problems.engines.inputs import Inputs, Shared, SparseRows, Stacked
 from pcode.problems.partitions import Shards
 from pcode.problems.problem import Problem
-from pcode.problems.samples import Batch
+from pcode.problems.samples import Samples, SparseSamples, TensorSamples
 from pcode.rows import Rows
 
 FITS_IN_CACHE = 2**17  # numbers
 WORTH_KEEPING = 2**28  # numbers of a data set whose batches come again
+WORTH_CONVERTING = 2**24  # numbers of one that is copied once into the run's type
+ROWS_AT_ONCE = 512  # of the first layers' weights, in one product when scoring
 
 
 def _sigmoid(z: np.ndarray) -> np.ndarray:
@@ -48,23 +52,28 @@ ACTIVATIONS: dict[type, tuple[Callable, Callable]] = {
 
 
 class Arrays(NamedTuple):
-    inputs: np.ndarray
-    targets: np.ndarray
-    coded: np.ndarray  # the targets, as the loss's slope takes them
-    weights: Any  # of each sample in its node's mean: one number, or nodes × 1 × batch with 0 for padding
+    """A batch for some nodes."""
+
+    inputs: Inputs
+    targets: np.ndarray  # nodes × batch
+    coded: np.ndarray  # the same, as the loss's slope takes them
+    weights: np.ndarray  # of each sample in its node's mean: 1 × 1 × batch, or with a row a node and 0 for padding
     layers: list[Layer]  # as they apply to these inputs
+    is_padded: bool = False
 
     def for_reuse(self) -> "Arrays":
         """The same batch in a form that is slower to make, and quicker to use again and again."""
-        inputs, (first, *rest) = self.inputs, self.layers
+        if not isinstance(self.inputs, Stacked):
+            return self
+        values, (first, *rest) = self.inputs.values, self.layers
         if first.bias and first.shape[1] == 1:  # the bias is then just the weight of a constant input
-            inputs = np.concatenate([inputs, np.ones_like(inputs[:, :1])], axis=1)
-            first = Layer((-1, 1, inputs.shape[1]), slice(first.weight.start, first.bias.stop), None, first.activation)
-        if inputs.shape[2] >= inputs.shape[1]:  # BLAS is quicker along the longer side
-            inputs = np.ascontiguousarray(inputs)
+            values = np.concatenate([values, np.ones_like(values[:, :1])], axis=1)
+            first = Layer((-1, 1, values.shape[1]), slice(first.weight.start, first.bias.stop), None, first.activation)
+        if values.shape[2] >= values.shape[1]:  # BLAS is quicker along the longer side
+            values = np.ascontiguousarray(values)
         else:
-            inputs = np.ascontiguousarray(inputs.mT).mT
-        return self._replace(inputs=inputs, layers=[first, *rest])
+            values = np.ascontiguousarray(values.mT).mT
+        return self._replace(inputs=Stacked(values), layers=[first, *rest])
 
 
 class StackedEngine(DenseEngine):
@@ -74,102 +83,147 @@ class StackedEngine(DenseEngine):
         super().__init__(problem, shards, hardware)
         self._dtype = hardware.like.numpy().dtype
         self._keeps = len(problem.train) * self._layers[0].shape[2] <= WORTH_KEEPING
+        self._block = max(1, min(len(shards.sizes), ROWS_AT_ONCE // self._layers[0].shape[1]))  # models scored together
+        self._tables = {id(each): self._table_of(each) for each in (problem.train, problem.validation, problem.test)}
+        self._even_weights: dict[int, np.ndarray] = {}
 
     @classmethod
     def suits(cls, problem: Problem, hardware: Hardware) -> bool:
-        return is_tuned(hardware.like) and super().suits(problem, hardware)
+        return is_tuned(hardware.like) and hardware.is_plain and bool(dense_layers(problem))
 
     def scoring_size(self, batch_size: int) -> int:
-        return max(64, min(4096, 2**20 // self._widest))
+        widths = [layer.shape[1] for layer in self._layers]
+        return max(
+            64, min(4096, 2**20 // (max(widths) if isinstance(self.problem.train, SparseSamples) else self._widest))
+        )
 
     def gradients(self, request: Request) -> None:
         group, scores = request.group, request.scores
         x, out = request.x.numpy()[group.rows], request.out.numpy()[group.rows]
         # A few nodes even if they overflow the cache, since threads hand over the interpreter at every call.
-        fitting = FITS_IN_CACHE / (group.batch_size * self._widest)
+        size = group.indices.shape[1]
+        fitting = FITS_IN_CACHE / (size * self._widest)
+        if fitting >= len(x) or isinstance(self.problem.train, SparseSamples):
+            self._gradients(x, out, group, slice(0, len(x)), scores)
+            return
         at_once = int(max(1, fitting, min(8, 8 * fitting)))
 
         def work(share: slice) -> None:
             for start in range(share.start, share.stop, at_once):
                 part = slice(start, min(start + at_once, share.stop))
-                rows, batch = x[part], self._load(group, part)
-                signals = _forward(rows, batch)
-                if scores:
-                    found = self._scores(signals[-1].copy(), batch, with_tops=len(scores) > 1)[0]
-                    for name, values in scores.items():
-                        values.numpy()[group.rows][part] = found[name]
-                slope = self._loss.slope(signals.pop(), batch.coded)
-                _backward(rows, batch.layers, signals, np.multiply(slope, batch.weights, out=slope), out[part])
+                self._gradients(x[part], out[part], group, part, scores)
 
-        self.hardware.workers.share(len(x), group.batch_size * self.layout.width, work)
+        self.hardware.workers.share(len(x), size * self.layout.width, work)
 
-    def measure(self, x: Rows, buffers: Buffers, batch: Batch, gradients: Rows | None) -> Scores:
-        arrays = self._arrays(batch, 1)
-        at_once = max(1, 8 * FITS_IN_CACHE // (arrays.targets.size * max(layer.shape[1] for layer in self._layers)))
+    def scoring_batch(self, samples: Samples, indices: np.ndarray) -> tuple[Arrays, int]:
+        table, is_whole = self._tables[id(samples)], len(indices) == len(samples)
+        inputs, targets = (
+            self._taken(samples, indices) if table is None else table if is_whole else (each[indices] for each in table)
+        )
+        return self._arrays(Shared(inputs), targets[None]), len(indices)
 
-        def work(share: slice) -> list[dict[str, np.ndarray]]:
-            found = []
-            for start in range(share.start, share.stop, at_once):
-                part = slice(start, min(start + at_once, share.stop))
-                signals = _forward(x.numpy()[part], arrays)
-                scores, slope = self._scores(signals.pop(), arrays, with_tops=True)
-                if gradients is not None:
-                    _backward(x.numpy()[part], self._layers, signals, slope * arrays.weights, gradients.numpy()[part])
-                found.append(scores)
-            return found
+    def measure(self, x: Rows, buffers: Buffers, batch: Arrays, gradients: Rows | None, first: int | None) -> Scores:
+        assert isinstance(batch.inputs, Shared)
+        values, size, first = batch.inputs.values, 1 if first is None else self._block, first or 0
+        rows, out, starts = (
+            x.numpy(),
+            None if gradients is None else gradients.numpy(),
+            range(-(first % size), len(x), size),
+        )
 
-        shares = self.hardware.workers.share(len(x), arrays.targets.size * self.layout.width, work)
+        def of_block(start: int) -> dict[str, np.ndarray]:
+            part, inputs = slice(max(0, start), start + size), Shared(values, size, max(0, -start))
+            signals = _forward(rows[part], inputs, self._layers)
+            scores, slope = self._scores(signals.pop(), batch, with_tops=True)
+            if out is not None:
+                _backward(rows[part], inputs, self._layers, signals, slope, out[part])
+            return scores
+
+        cost = size * batch.targets.size * self.layout.width
+        shares = self.hardware.workers.share(len(starts), cost, lambda share: list(map(of_block, starts[share])))
         found = [scores for share in shares for scores in share]
         return {name: torch.from_numpy(np.concatenate([scores[name] for scores in found])) for name in found[0]}
+
+    def _gradients(self, x: np.ndarray, out: np.ndarray, group: Group, part: slice, scores: Scores | None) -> None:
+        batch = self._load(group, part)
+        signals = _forward(x, batch.inputs, batch.layers)
+        if scores:
+            found = self._scores(signals[-1].copy(), batch, with_tops=len(scores) > 1)[0]
+            for name, values in scores.items():
+                values.numpy()[group.rows][part] = found[name]
+        slope = self._loss.slope(signals.pop(), batch.coded, batch.weights)
+        _backward(x, batch.inputs, batch.layers, signals, slope, out)
+
+    def _table_of(self, samples: Samples | None) -> tuple[Any, np.ndarray] | None:
+        """A set's inputs in the run's type, a row each, and its targets; unless that would copy a large set."""
+        if isinstance(samples, SparseSamples):
+            return sparse.csr_array(samples.inputs, dtype=self._dtype), samples.labels.reshape(-1)
+        if type(samples) is TensorSamples and samples.inputs.numel() <= WORTH_CONVERTING:
+            inputs = samples.inputs.to(self.hardware.like.dtype).reshape(len(samples), -1).contiguous()
+            return inputs.numpy(), np.ascontiguousarray(samples.labels).reshape(-1)
+        return None
+
+    def _taken(self, samples: Samples, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        inputs, targets = (part.numpy() for part in samples.take(indices))
+        return inputs.astype(self._dtype, copy=False).reshape(len(indices), -1), targets.reshape(-1)
 
     def _load(self, group: Group, part: slice) -> Arrays:
         name = (part.start, part.stop) if len(group.indices) > 1 else None
         if group.loaded is not None and name in group.loaded:
             return group.loaded[name]
         with self.hardware.watch("data"):
-            indices, sizes = group.indices_of(part), None if group.sizes is None else group.sizes[part]
-            arrays = self._arrays(self.problem.train.take(indices.ravel()), len(indices), sizes)
+            indices, table = group.indices_of(part), self._tables[id(self.problem.train)]
+            if table is None:
+                values, targets = self._taken(self.problem.train, indices.ravel())
+                inputs: Inputs = Stacked(values.reshape(*indices.shape, -1).mT)
+                targets = targets.reshape(indices.shape)
+            elif isinstance(table[0], np.ndarray):
+                inputs, targets = Stacked(table[0].take(indices, axis=0).mT), table[1].take(indices)
+            else:
+                inputs, targets = SparseRows(table[0], np.ascontiguousarray(indices)), table[1].take(indices)
+            arrays = self._arrays(inputs, targets, None if group.sizes is None else group.sizes[part])
         if group.loaded is not None and self._keeps:
             arrays = group.loaded[name] = arrays.for_reuse()
         return arrays
 
-    def _arrays(self, batch: Batch, nodes: int, sizes: np.ndarray | None = None) -> Arrays:
-        inputs, targets = batch[0].numpy(), batch[1].numpy().reshape(nodes, -1)
-        inputs = inputs.astype(self._dtype, copy=False).reshape(*targets.shape, -1).transpose(0, 2, 1)
-        weights: Any = 1 / targets.shape[1]
+    def _arrays(self, inputs: Inputs, targets: np.ndarray, sizes: np.ndarray | None = None) -> Arrays:
+        count = targets.shape[1]
         if sizes is not None:
-            weights = ((np.arange(targets.shape[1]) < sizes[:, None]) / sizes[:, None])[:, None].astype(self._dtype)
-        coded = self._loss.coded(targets, self._layers[-1].shape[1], self._dtype)
-        return Arrays(inputs, targets, coded, weights, self._layers)
+            weights = ((np.arange(count) < sizes[:, None]) / sizes[:, None])[:, None].astype(self._dtype)
+        elif (weights := self._even_weights.get(count)) is None:  # type: ignore[assignment]
+            weights = self._even_weights[count] = np.full((1, 1, count), 1 / count, self._dtype)
+        return Arrays(inputs, targets, self._loss.coded(targets, self._dtype), weights, self._layers, sizes is not None)
 
     def _scores(self, outputs: np.ndarray, batch: Arrays, with_tops: bool) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """Each node's means, and the slope of the loss. `outputs` is overwritten."""
-        tops = self._loss.top_scores(torch.from_numpy(outputs), torch.from_numpy(batch.targets)) if with_tops else {}
-        losses, slope = self._loss.stacked(outputs, batch.targets)
-        each = {**{name: values.numpy() for name, values in tops.items()}, "loss": losses}
-        if isinstance(batch.weights, float):
-            return {name: np.add.reduce(v, axis=1, dtype=float) / v.shape[1] for name, v in each.items()}, slope
-        return {name: np.add.reduce(v * batch.weights[:, 0], axis=1, dtype=float) for name, v in each.items()}, slope
+        """Each node's means, and the weighted slope of the loss. `outputs` is overwritten."""
+        each, slope = self._loss.scored(outputs, batch.targets, batch.weights, with_tops)
+        if batch.is_padded:
+            return {
+                name: np.add.reduce(v * batch.weights[:, 0], axis=1, dtype=float) for name, v in each.items()
+            }, slope
+        return {name: np.add.reduce(v, axis=1, dtype=float) / v.shape[1] for name, v in each.items()}, slope
 
 
-def _forward(x: np.ndarray, batch: Arrays) -> list[np.ndarray]:
-    signals = [batch.inputs]
-    for layer in batch.layers:
-        z = x[:, layer.weight].reshape(layer.shape) @ signals[-1]
+def _forward(x: np.ndarray, inputs: Inputs, layers: list[Layer]) -> list[np.ndarray]:
+    """The outputs of each layer."""
+    signals: list[np.ndarray] = []
+    for layer in layers:
+        z = (Stacked(signals[-1]) if signals else inputs).outputs(x, layer)
         if layer.bias:
-            z += x[:, layer.bias, None]
+            add_bias(z, x, layer.bias.start)
         signals.append(ACTIVATIONS[layer.activation][0](z) if layer.activation else z)
     return signals
 
 
 def _backward(
-    x: np.ndarray, layers: list[Layer], signals: list[np.ndarray], slope: np.ndarray, out: np.ndarray
+    x: np.ndarray, inputs: Inputs, layers: list[Layer], signals: list[np.ndarray], slope: np.ndarray, out: np.ndarray
 ) -> None:
-    for depth in reversed(range(len(layers))):
+    """`signals` are the outputs of all layers but the last."""
+    for depth in range(len(layers) - 1, -1, -1):
         layer = layers[depth]
-        np.matmul(slope, signals[depth].mT, out=out[:, layer.weight].reshape(layer.shape))
+        (Stacked(signals[depth - 1]) if depth else inputs).gradients(slope, layer, out)
         if layer.bias:
             np.add.reduce(slope, axis=2, out=out[:, layer.bias])
         if depth and (activation := layers[depth - 1].activation):
             slope = x[:, layer.weight].reshape(layer.shape).mT @ slope
-            slope *= ACTIVATIONS[activation][1](signals[depth])
+            slope *= ACTIVATIONS[activation][1](signals[depth - 1])

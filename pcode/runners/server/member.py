@@ -6,14 +6,11 @@ import time
 from contextlib import ExitStack
 from typing import Any
 
-import torch
-
-from pcode.build.devices import hardware_for
+from pcode.build.devices import computing_on, hardware_for
 from pcode.build.plan import Plan
 from pcode.build.workload import build_problem, split
 from pcode.distributed.store.store import KeyValueStore
 from pcode.errors import InputError
-from pcode.problems.engines.replica import generators_restored
 from pcode.problems.problem import Problem
 from pcode.runners import signals
 from pcode.runners.server import messages
@@ -60,8 +57,7 @@ class Member:
                 hardware = hardware_for(settings, range(self._rank - 1, self._rank))
             else:
                 hardware = hardware_for(settings.model_copy(update={"on_cuda": False}), range(0))
-            for context in (generators_restored(), hardware.workers.running(), torch.no_grad()):
-                cleanup.enter_context(context)
+            cleanup.enter_context(computing_on(hardware, settings.tf32))
             self.problem = problem = build_problem(plan)
             shards = split(problem, plan)
             tables = tables_for(plan, problem, shards, hardware.like.itemsize, len(server_ranks(plan, self._size)))

@@ -8,9 +8,8 @@ import numpy as np
 import torch
 
 from pcode.errors import InputError
-from pcode.problems.samples import Data, PixelSamples, Samples, TensorSamples
+from pcode.problems.samples import Data, PixelSamples, Samples, SparseSamples, TensorSamples
 from pcode.workloads.data.base import hold_out
-from pcode.workloads.data.sparse import SparseSamples
 from pcode.workloads.data.targets import encode_targets
 
 LARGE = 2**27  # values, a gibibyte in float64; beyond it they are kept in float32

@@ -1,0 +1,75 @@
+"""When the native loops are loaded, and how. They change no bit, so the moment cannot change a result.
+
+Loading numba takes about half a second, and the first use on a machine some seconds more. So a process begins with the
+plain forms, and changes over once they have taken, or are expected to take, about as long.
+"""
+
+import pickle
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pcode.durable import lock_for
+
+WORTH_LOADING = 0.4  # seconds in plain forms
+LONGEST_WAIT = 120  # seconds for another process that is compiling
+
+
+class Compiler:
+    """Its other attributes are the functions of loops.py, compiled or read from numba's cache at their first call."""
+
+    def __init__(self) -> None:
+        self.is_on = False
+        self.seconds = 0.0  # spent loading and compiling, which a run does not count as the time of its steps
+        self._work = 0.0
+        self._turn = threading.Lock()
+
+    def expect(self, seconds: float) -> None:
+        """Of work in plain forms, done or to come."""
+        self._work += seconds
+        self.is_on = self.is_on or self._work > WORTH_LOADING
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return vars(self).setdefault(name, _Loop(self, name).call)
+
+
+class _Loop:
+    def __init__(self, compiler: Compiler, name: str) -> None:
+        self._compiler, self._name = compiler, name
+        self._compiled: Any = _not_yet
+
+    def call(self, *arguments: Any) -> None:
+        try:
+            self._compiled(*arguments)
+        except TypeError:  # how numba says that it has no code for these types
+            with self._compiler._turn:
+                start = time.perf_counter()
+                self._compiled = self._compile(arguments)
+                self._compiler.seconds += time.perf_counter() - start
+            self._compiled(*arguments)
+
+    def _compile(self, arguments: tuple) -> Any:
+        import numba
+
+        from pcode.kernels import loops
+
+        function, options = getattr(loops, self._name), {"nogil": True, "error_model": "numpy"}
+        signatures = [*getattr(self._compiled, "signatures", ()), tuple(map(numba.typeof, arguments))]
+        # No folder may be writable, the disk may be full, or the cache damaged.
+        with suppress(RuntimeError, OSError, EOFError, pickle.UnpicklingError):
+            folder = Path(numba.njit(cache=True)(function).stats.cache_path)
+            # One rank compiles while the others wait. numba's own index is not safe against two writers.
+            with lock_for(folder / "loops").acquire(timeout=LONGEST_WAIT):
+                return numba.njit(signatures, cache=True, **options)(function)
+        return numba.njit(signatures, **options)(function)
+
+
+def _not_yet(*arguments: Any) -> None:
+    raise TypeError
+
+
+compiler = Compiler()
