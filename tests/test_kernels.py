@@ -53,6 +53,7 @@ def calls(v):
     matrix = mixing.SparseMatrix(sparse.csr_array(random.normal(size=(5, height)).round()) / 3)
     yield mixing.product, v, matrix
     yield mixing.add_product, torch.ones(5, width, dtype=v.dtype), v, matrix, 0.3
+    yield mixing.add_at, other, torch.arange(height) // 2, v
     if height:
         yield mixing.ordered_sum, v
     target, norms = torch.cat([other, other], dim=1), v.norm(dim=1, keepdim=True)

@@ -67,6 +67,17 @@ def _add_product(x: Rows, z: Rows, matrix: SparseMatrix, scale: float) -> None:
 
 
 @Kernel
+def add_at(target: torch.Tensor, places: torch.Tensor, values: torch.Tensor) -> None:
+    """target[places] += values, where a place may come twice. On a GPU, index_add_ would add in any order."""
+    target.index_put_((places,), values, accumulate=True)
+
+
+@add_at.tuned()
+def _add_at(target: torch.Tensor, places: torch.Tensor, values: torch.Tensor) -> None:
+    target.index_add_(0, places, values)
+
+
+@Kernel
 def ordered_sum(rows: Rows) -> Rows:
     """The sum as one row, added from the first row to the last whatever the width."""
     total = rows[:1].clone()

@@ -10,6 +10,7 @@ import torch
 from pcode.compression.codec import Codec, Message
 from pcode.compression.random_k import RandomK, random_places
 from pcode.compression.wire import Slot, WireFormat
+from pcode.kernels.mixing import add_at
 from pcode.network.codes import Noisy, uniform_noise
 from pcode.network.courier import Courier
 from pcode.network.wiring import Wiring
@@ -176,8 +177,9 @@ class Spread:
     def _add(self, target: torch.Tensor, rows: torch.Tensor, scale: float) -> torch.Tensor:
         values = self.values if scale == 1 else scale * self.values
         if self.columns is None:
-            return target.index_add_(0, rows, values)
-        target.view(-1).index_add_(0, (rows[:, None] * self.shape[1] + self.columns).view(-1), values.reshape(-1))
+            add_at(target, rows, values)
+        else:
+            add_at(target.view(-1), (rows[:, None] * self.shape[1] + self.columns).view(-1), values.reshape(-1))
         return target
 
 

@@ -15,7 +15,7 @@ import pcode
 from pcode.experiments.check import SETTING
 from pcode.registry import is_built_in
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error:RNN module weights")]
 
 # A random start and a little noise leave no ties, which rounding could break either way.
 UNTIED = {"dtype": "float64", "arch": "linear_classification", "gradient_noise": 1e-3}
@@ -116,7 +116,6 @@ class Recurrent(nn.Module):
         return self.head(self.lstm(sequences)[0][:, -1])
 
 
-@pytest.mark.filterwarnings("error:RNN module weights")
 def test_a_users_recurrent_model():
     torch.manual_seed(0)
     problem = pcode.Problem(Recurrent().double(), nn.CrossEntropyLoss(), (torch.randn(64, 6, 3), torch.arange(64) % 2))

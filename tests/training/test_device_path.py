@@ -89,7 +89,8 @@ class CallCounter(TorchFunctionMode):
 
 def test_kernels_of_a_small_dense_model_do_not_grow_with_the_nodes(on_meta):
     def calls(n):
-        run = on_meta(CHOCO | {"n_nodes": n, "batch_size": 4, "test_fraction": 0, "partition_data": "random"})
+        # The second batch is a full one on every node, so the two runs take like steps.
+        run = on_meta(CHOCO | {"n_nodes": n, "batch_size": 2, "test_fraction": 0, "partition_data": "random"})
         run.advance()
         with CallCounter() as counter:
             run.advance()

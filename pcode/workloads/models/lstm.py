@@ -37,10 +37,14 @@ class CarryingLstm(nn.Module):
                 f"rnn_lm carries the state of {columns} columns, so it cannot take a batch of {x.shape[1]}."
             )
         start = self.state.masked_fill(fresh[:, None], 0)  # a copy, so the backward pass survives the update below
+        weights = [self.cell.weight_ih, self.cell.weight_hh, self.cell.bias_ih, self.cell.bias_hh]
+        if x.is_cuda:  # cuDNN wants them in a block of their own
+            block = torch.cat([each.flatten() for each in weights]).split([each.numel() for each in weights])
+            weights = [part.view_as(each) for part, each in zip(block, weights, strict=True)]
         outputs, hidden, cell = torch.lstm(
             x,
             start.unbind(),
-            [self.cell.weight_ih, self.cell.weight_hh, self.cell.bias_ih, self.cell.bias_hh],
+            weights,
             has_biases=True,
             num_layers=1,
             dropout=0.0,
