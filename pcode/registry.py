@@ -4,6 +4,7 @@ import functools
 import inspect
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -44,16 +45,21 @@ class Registry(Generic[Part]):
         self.flag = flag
         self.supplied = supplied
         self._factories: dict[str, Callable[..., Part]] = {}
+        self._also: dict[str, tuple[str, ...]] = {}
         self._choose_reader: Callable[[Path], Callable[..., Part]] | None = None
 
-    def register(self, *names: str) -> Callable[[Factory], Factory]:
-        """Decorate a class or function. Users may register a name again, as re-running a notebook cell does."""
+    def register(self, *names: str, also: tuple[str, ...] = ()) -> Callable[[Factory], Factory]:
+        """Decorate a class or function. Users may register a name again, as re-running a notebook cell does.
+
+        `also` lists what papers call it. Such a name is not taken: it yields to any part that is registered under it.
+        """
 
         def add(factory: Factory) -> Factory:
             for name in names:
                 if name in self._factories and is_built_in(self._factories[name]):
                     raise InputError(f"--{self.flag} {name} is built in. Register yours under another name.")
                 self._factories[name] = factory
+            self._also |= dict.fromkeys(names[:1], also)
             return factory
 
         return add
@@ -67,6 +73,19 @@ class Registry(Generic[Part]):
 
     def unregister(self, name: str) -> None:
         del self._factories[name]
+        self._also.pop(name, None)
+
+    def also_called(self, name: str) -> tuple[str, ...]:
+        return self._also.get(name, ())
+
+    def registered_name(self, name: str) -> str:
+        """Whatever its case, hyphens and underscores, and for a paper's name too. An unknown one stays as it is."""
+        for spelling in (name, name.lower()):
+            if self._match(spelling):
+                return spelling
+        own = [each for each in self._factories if _loosely(each) == _loosely(name)]
+        matches = own or [each for each, others in self._also.items() if _loosely(name) in map(_loosely, others)]
+        return matches[0] if len(matches) == 1 else name
 
     def __iter__(self) -> Iterator[str]:
         return iter(sorted(self._factories))
@@ -101,10 +120,19 @@ class Registry(Generic[Part]):
         return None
 
     def _find(self, name: str) -> tuple[Callable[..., Part], dict[str, Any]]:
-        if found := self._match(name):
+        if found := self._match(name) or self._match(self.registered_name(name)):
             return found
+        hint = did_you_mean(name, [*self, *(other for others in self._also.values() for other in others)])
         problem = "is neither a known name nor a file" if self._choose_reader else "is unknown"
-        raise InputError(f"--{self.flag} {name} {problem}.{did_you_mean(name, self)} Choose from: {', '.join(self)}.")
+        raise InputError(f"--{self.flag} {name} {problem}.{hint} Choose from: {', '.join(self)}.")
+
+
+def _loosely(name: str) -> str:
+    """
+    >>> _loosely("CHOCO-SGD") == _loosely("choco_sgd"), _loosely("D²")
+    (True, 'd2')
+    """
+    return re.sub(r"[-‐–_\s]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def is_built_in(factory: Callable[..., Any]) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
+from pcode.build.auto import settled
 from pcode.build.memory import require_room
 from pcode.build.method import build_algorithm, build_network
 from pcode.build.plan import Plan
@@ -144,6 +145,8 @@ def assemble(plan: Plan, transport: Transport, hardware: Hardware, kind: Callabl
     if network.clock:
         oracle.on_work = network.clock.compute
     size = int(shards.sizes[0]) if settings.true_gradient else settings.node_batch_size
+    if plan.open:
+        plan = settled(plan, Rates(settings, timeline, plan.topology, size).peak, network.quality)
     return kind(plan, post, engine, oracle, network, Progress(timeline.steps_per_epoch), timeline, x, size)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from pcode.build.auto import for_checks
 from pcode.build.devices import uses_gpu
 from pcode.build.method import build_algorithm, build_network
 from pcode.build.plan import Plan
@@ -69,6 +70,7 @@ def _require_within(room: int, where: str, plan: Plan, nodes: int, width: int, d
 
 def _measured_copies(plan: Plan) -> tuple[float, float]:
     """Rows for each node and for each end of a link, once the algorithm has started on a small ring."""
+    plan = for_checks(plan)
     settings = plan.settings.model_copy(update={"compute_time": (0.0,), "stragglers": 0})
     small = replace(plan, settings=settings, topology=build_topology("ring", _NODES, {}))
     x = torch.zeros(_NODES, _LAYOUT.width, dtype=getattr(torch, settings.dtype))

@@ -4,7 +4,7 @@ import functools
 import inspect
 import json
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, get_origin
 
 import torch
@@ -21,7 +21,7 @@ from pcode.optim.advice import advise, require_sound
 from pcode.optim.base import trait
 from pcode.optim.settings import attributes_in_code, configure, has_fields, needs_fields
 from pcode.parameters import FLAGS, Settings
-from pcode.parameters.reading import read_declared
+from pcode.parameters.reading import AUTO, read_declared
 from pcode.randomness import Key
 from pcode.registry import Registry, is_built_in
 from pcode.rows import Layout, Rows
@@ -44,10 +44,17 @@ class MethodPlan:
     parts: list[Part]
     used: frozenset[str]  # the flags that act
     given: frozenset[str]  # those that were set, not defaulted
+    auto: frozenset[str] = field(default=frozenset(), kw_only=True)  # those whose values pcode has worked out
+    open: frozenset[str] = field(default=frozenset(), kw_only=True)  # and those that it may, once there is a model
 
     @property
     def key(self) -> Key:
         return Key.from_seed(self.settings.manual_seed)
+
+    @property
+    def asked(self) -> dict[str, Any]:
+        """The settings as plain values, with "auto" for those that are not the user's or a default."""
+        return self.settings.plain() | dict.fromkeys(self.auto | self.open, AUTO)
 
     @property
     def comm_op(self) -> str | None:
@@ -111,13 +118,15 @@ def declared_flags(parts: Iterable[Part]) -> dict[str, inspect.Parameter]:
 
 def with_defaults_of(parts: Iterable[Part], settings: Settings, given: Collection[str]) -> Settings:
     """A part's own defaults become settings. Those of algorithms and of users' parts hold even for a common flag."""
-    defaults = {}
+    defaults: dict[str, Any] = {}
     for registry, part in parts:
         overrides = registry is algorithms or not is_built_in(registry[part])
         for name, argument in registry.settings_of(part).items():
             if name in given or name in OFFERED or (name in FLAGS and not overrides):
                 continue
-            if argument.default is argument.empty:
+            if argument.default is argument.empty and name not in FLAGS and name in _ruled(registry[part]):
+                defaults[name] = AUTO
+            elif argument.default is argument.empty:
                 hint = " If that is state, drop its annotation." if has_fields(registry[part]) else ""
                 require(name in FLAGS, f"--{registry.flag} {part} needs --{name}.{hint}")
             elif (isinstance(argument.default, bool | int | float | str | None) and name not in _OF_THE_RUN) or (
@@ -232,6 +241,10 @@ def build_algorithm(
     algorithm = plan.build(algorithms, plan.settings.optimizer, **supplied)
     advise(algorithm, network, plan.settings.lr)
     return algorithm
+
+
+def _ruled(factory: Any) -> Collection[str]:
+    return getattr(factory, "auto_values", ())
 
 
 def _draws_masks(name: str) -> bool:

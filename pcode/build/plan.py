@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from pcode.build.auto import for_checks, with_auto
 from pcode.build.method import (
     MethodPlan,
     Part,
@@ -84,7 +85,7 @@ def make_plan(values: Mapping[str, Any], vet: Callable[[Plan], None] | None = No
     if not isinstance(objects.get("problem"), Problem | None):
         raise InputError("problem must be a pcode.Problem. To name a data set and a model, use data and arch.")
     plugins = load_plugins(validate({"plugin": as_list(values.get("plugin"))}, {}).plugin)
-    settings = _in_registered_case(validate(values, all_declared_flags(values)))
+    settings = _under_registered_names(validate(values, all_declared_flags(values)))
     given = frozenset(settings.given)
     of_arch = {} if "problem" in objects else DEFAULTS_OF_ARCH.get(settings.arch, {})
     settings = settings.model_copy(update={name: value for name, value in of_arch.items() if name not in given})
@@ -94,11 +95,13 @@ def make_plan(values: Mapping[str, Any], vet: Callable[[Plan], None] | None = No
     settings = with_defaults_of(parts, settings, given)
     if vet and settings.n_nodes > MANY_NODES:
         draft = settings.model_copy(update=_implied(settings, objects, given))
-        vet(Plan(draft, Complete(draft.n_nodes), parts, _used(draft, parts, objects), given, plugins, objects))
+        used = _used(draft, parts, objects)
+        vet(with_auto(Plan(draft, Complete(draft.n_nodes), parts, used, given, plugins, objects)))
     topology = topology_of(settings, graph, _node_count(settings, graph, objects, given))
     settings = settings.model_copy(update={"n_nodes": topology.n, **_implied(settings, objects, given)})
     from_files = {name: place for name in RUNS_PROGRAMS if (place := place_of(values, name))}
     plan = Plan(settings, topology, parts, _used(settings, parts, objects), given, plugins, objects, from_files)
+    plan = with_auto(plan)
     _require_consistent(plan)
     return plan
 
@@ -106,7 +109,7 @@ def make_plan(values: Mapping[str, Any], vet: Callable[[Plan], None] | None = No
 def check_parts(plan: Plan) -> None:
     """Apart from `make_plan`, since a plan that is only looked at, as by the tuner, may lack some flags."""
     direction = directions[plan.settings.local_optimizer]
-    check_method(plan, has_momentum=inspect.isclass(direction) and issubclass(direction, Momentum))
+    check_method(for_checks(plan), has_momentum=inspect.isclass(direction) and issubclass(direction, Momentum))
 
 
 def objects_among(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -119,7 +122,8 @@ def objects_among(values: Mapping[str, Any]) -> dict[str, Any]:
 def all_declared_flags(values: Mapping[str, Any] | None = None) -> dict[str, inspect.Parameter]:
     """Those of every part. Where two declare one name, the part that `values` choose says how it is read."""
     named = [(registry, (values or {}).get(registry.flag)) for registry in REGISTRIES]
-    chosen = [(registry, name) for registry, name in named if isinstance(name, str) and name in set(registry)]
+    named = [(registry, registry.registered_name(name)) for registry, name in named if isinstance(name, str)]
+    chosen = [(registry, name) for registry, name in named if name in set(registry)]
     return declared_flags([*((registry, name) for registry in REGISTRIES for name in registry), *chosen])
 
 
@@ -129,10 +133,9 @@ def announce_unused(plan: Plan) -> None:
     announce_other_forms(plan)
 
 
-def _in_registered_case(settings: Settings) -> Settings:
-    names = {registry: getattr(settings, registry.flag) for registry in REGISTRIES}
-    lowered = {r.flag: name.lower() for r, name in names.items() if name and name not in r and name.lower() in r}
-    return settings.model_copy(update=lowered)
+def _under_registered_names(settings: Settings) -> Settings:
+    names = {each.flag: each.registered_name(name) for each in REGISTRIES if (name := getattr(settings, each.flag))}
+    return settings.model_copy(update={flag: name for flag, name in names.items() if name != getattr(settings, flag)})
 
 
 def _other_parts(settings: Settings, problem: Problem | None) -> Iterator[Part]:

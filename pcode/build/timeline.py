@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from pcode.build.schedules import peak_rate, schedules
 from pcode.parameters import Settings
 from pcode.registry import call_with
@@ -61,7 +63,14 @@ class Rates:
         self._schedule = schedules.build(
             schedule_name(settings), {**offered, "peak": peak, "n_epochs": timeline.epochs}
         )
-        self._length, self._epochs = timeline.steps_per_epoch, timeline.epochs
+        self._length, self._epochs, self._steps = timeline.steps_per_epoch, timeline.epochs, timeline.steps
+        self._peak = peak if "peak" in schedules.arguments(schedule_name(settings)) else None
+
+    @property
+    def peak(self) -> float:
+        """The largest on any node. A schedule that is not given one is sampled."""
+        steps = np.linspace(1, self._steps, 101).astype(int).tolist()
+        return float(np.max([self.at(step) for step in steps] if self._peak is None else self._peak))
 
     def at(self, step: int) -> Any:
         rate = self._schedule(step, min(step / self._length, self._epochs))

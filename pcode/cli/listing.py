@@ -31,7 +31,11 @@ def main(arguments: list[str]) -> int:
                 table.add_column(heading, overflow="fold")
             for name in registry:
                 summary = " ".join((inspect.getdoc(registry[name]) or "").partition("\n\n")[0].split())
-                cells = [name, summary, " ".join(registry.settings_of(name))]
+                cells = [
+                    "\n  ".join([name, *registry.also_called(name)]),
+                    summary,
+                    " ".join(registry.settings_of(name)),
+                ]
                 table.add_row(*map(Text, cells[: len(table.columns)]))
             Console().print(table, "")
     return 0

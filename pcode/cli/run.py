@@ -63,7 +63,7 @@ def _help(arguments: list[str]) -> str:
     from pcode.optim import algorithms
 
     load_plugins(flags.get("plugin", []))
-    name = flags["optimizer"] if flags["optimizer"] in algorithms else flags["optimizer"].lower()
+    name = algorithms.registered_name(flags["optimizer"])
     lines, meanings = [inspect.getdoc(form) or "" for form in algorithms.forms(name)], algorithms.meanings(name)
     described = []
     for key, argument in algorithms.settings_of(name).items():

@@ -54,7 +54,7 @@ def _threshold(keys: Array, k: int, guess: int) -> Any:
 
     The search widens from the guess until it has the answer between two keys, and then bisects.
     """
-    low, high, reaching = 0, np.int64(np.iinfo(keys.dtype).max), len(keys)
+    low, high, reaching = 0, int(np.iinfo(keys.dtype).max), len(keys)
     trial, stride = max(guess, 1), 1 << (19 if keys.itemsize == 4 else 48)  # a sixteenth of a power of two
     while low < high and reaching > k:
         if not low < trial <= high:

@@ -131,8 +131,8 @@ class Clock:
         """For each stage in which every node sends once: how often its unluckiest message is lost, and how many are."""
         n = self._table.n
         if n <= DRAWN_ONE_BY_ONE:
-            lost = np.array([self.attempts(n) - 1 for _ in range(stages)]).reshape(stages, n)
-            return lost.max(axis=1).tolist(), lost.sum(axis=1).tolist()
+            each = np.array([self.attempts(n) - 1 for _ in range(stages)]).reshape(stages, n)
+            return each.max(axis=1).tolist(), each.sum(axis=1).tolist()
         # The same distribution from a draw for each stage and attempt, and not for each of the n² messages.
         rng, left = self._rng(), np.full(stages, n)
         repeats, lost = np.zeros(stages, int), np.zeros(stages, int)

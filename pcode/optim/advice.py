@@ -1,14 +1,22 @@
 """What the built-in methods refuse, and what they tell users whose settings will not do what they hope."""
 
-import math
+import inspect
+from collections.abc import Collection, Mapping
+from typing import Any
 
 from pcode.errors import log, require
 from pcode.network import Network
 from pcode.optim.all_reduce.dgc import Dgc
+from pcode.optim.auto import Scales
 from pcode.optim.base import Algorithm, Method
 from pcode.optim.corrected.lead import Lead
+from pcode.optim.corrected.led import Led
+from pcode.optim.corrected.scaffnew import DecentralizedScaffnew
 from pcode.optim.gossip.def_atc import DefAtc
 from pcode.optim.gossip.dimix import Dimix
+from pcode.optim.gossip.dsgd import Dsgd
+from pcode.optim.gossip.dsgd_tv import DsgdTv
+from pcode.optim.gossip.ecd_psgd import EcdPsgd
 from pcode.optim.gossip.swarm import Swarm
 from pcode.optim.primal_dual.cp_sgd import CpSgd
 from pcode.optim.primal_dual.fspda import Fspda
@@ -17,7 +25,7 @@ from pcode.optim.primal_dual.fspda_storm import FspdaStorm
 from pcode.optim.primal_dual.fsppd_ef import FsppdEf
 from pcode.optim.primal_dual.ticopd import Ticopd
 from pcode.optim.primal_dual.ticopd_links import TicopdOnLinks
-from pcode.optim.settings import RandomLinks, groups_of
+from pcode.optim.settings import RandomLinks, fields_of, groups_of, has_fields
 from pcode.optim.tracking.detag import Detag, residual
 from pcode.optim.tracking.di_cs import DiCs
 from pcode.optim.tracking.di_cs_svrg import DiCsSvrg
@@ -26,7 +34,51 @@ from pcode.optim.tracking.gt import MaskedTracking
 from pcode.optim.tracking.gt_hsgd import GtHsgd
 from pcode.optim.tracking.motef import Motef
 from pcode.optim.tracking.surplus import SurplusAveraging
+from pcode.registry import is_built_in
 from pcode.topology.base import Topology
+
+STRONG_COMPRESSION = 0.3  # the δ below which the default consensus step often diverges
+OVERSHOOT = 4 / 3 + 1e-6  # the γ‖I − W‖ beyond which gossip that also feeds a dual variable diverges at any step size
+
+
+def unusable_defaults(form: Any, flags: Mapping[str, Any], auto: Collection[str], scales: Scales) -> set[str]:
+    """The flags that become `auto` if unset: their defaults would be refused, leave the nodes uncoupled, or be unsafe.
+
+    Every other default stands, so that a command which worked gives what it always gave. Where one flag must be
+    worked out, so are those that have to fit it. `auto` names the flags that are worked out already.
+    """
+
+    def is_a(*methods: type) -> bool:
+        return inspect.isclass(form) and issubclass(form, methods)
+
+    names = {"momentum_beta", "initial_batch_num"} if is_a(Docom, GtHsgd, Motef) else set()
+    names |= {"alpha"} if is_a(Dimix, DiCs, DiCsSvrg) else set()
+    copies = {"alpha"} if scales.quality != 1 else set()
+    names |= {"alpha", "dual_lr"} if is_a(Lead) and copies and flags["alpha"] in (0, "auto") else set()
+    if scales.topology.n == 1:
+        return names
+    if is_built_in(form) and scales.quality is not None and 0 < scales.quality < STRONG_COMPRESSION:
+        names |= {"consensus_stepsize"}
+    if is_a(DsgdTv) and "edge_fraction" in auto:
+        names |= {"consensus_stepsize"}
+    for method, name in ((Led, "mixing_step"), (DecentralizedScaffnew, "consensus_stepsize")):
+        if is_a(method) and flags[name] != "auto" and flags[name] * scales.spread > OVERSHOOT:
+            names |= {name}
+    if is_a(CpSgd) and flags["lr"] and any(flags[name] in (0, "auto") for name in ("gamma", *copies)):
+        names |= {"gamma", "omega", *copies}
+    if is_a(Ticopd, TicopdOnLinks) and flags["lr"]:
+        names |= {"theta", "eta"}
+    if is_a(Fspda, FspdaAdam, FspdaStorm, FsppdEf):
+        names |= {"gamma", "eta"}
+    return names | ({"gamma"} if is_a(DefAtc, MaskedTracking, SurplusAveraging) else set())
+
+
+def wants_every_link(form: Any, topology: Topology) -> bool:
+    """Whether the default --edge_fraction, under which no link is active, would be refused or leave the nodes alone."""
+    if not has_fields(form):
+        return False
+    groups = [field for field in fields_of(form).values() if inspect.isclass(field) and issubclass(field, RandomLinks)]
+    return (bool(groups) and topology.n > 1) or (issubclass(form, Ticopd) and topology.changes)
 
 
 def require_sound(method: Method, topology: Topology, has_momentum: bool) -> None:
@@ -71,11 +123,11 @@ def advise(algorithm: Algorithm, network: Network, lr: float) -> None:
 def _of_steps(algorithm: Algorithm, network: Network) -> None:
     match algorithm:
         case Dimix():
-            _warn_if_zero(algorithm.alpha, "alpha", "no gradient step is taken", 0.2)
-            _warn_if_zero(algorithm.beta, "beta", "the nodes stand still", 1)
+            _warn_if_zero(algorithm.alpha, "alpha", "no gradient step is taken")
+            _warn_if_zero(algorithm.beta, "beta", "the nodes stand still")
             log.info("dimix steps by --alpha and --beta. Of --lr, only the shape of its schedule has any effect.")
         case DiCs(alpha=alpha) | DiCsSvrg(alpha=alpha):
-            _warn_if_zero(alpha, "alpha", "no gradient step is taken", 0.5 if isinstance(algorithm, DiCs) else 0.02)
+            _warn_if_zero(alpha, "alpha", "no gradient step is taken")
             log.info("di_cs steps by --alpha. Neither --lr nor its schedule has any effect.")
         case Fspda(gamma=gamma):
             log.info("fspda pulls neighbours together by γ/2 = %g.", gamma / 2)
@@ -89,29 +141,19 @@ def _of_coupling(algorithm: Algorithm, network: Network, lr: float) -> None:
     uncoupled = "nothing pulls the nodes together"
     match algorithm:
         case CpSgd(gamma=gamma, alpha=alpha) if lr and not (gamma and (alpha or network.quality == 1)):
-            pull, delta = _cautious_pull(network, lr)
-            log.warning(
-                "cp_sgd stalls while --gamma or --alpha is 0. A cautious start: --gamma %.3g --omega %.3g --alpha 0.5",
-                *(pull, math.sqrt(delta * pull / (4 * lr))),
-            )
+            log.warning("cp_sgd stalls while --gamma or --alpha is 0. Try --gamma auto --omega auto --alpha auto.")
         case Ticopd() | TicopdOnLinks() if lr and not (algorithm.theta and algorithm.eta):
-            pull, delta = _cautious_pull(network, lr)
-            log.warning(
-                "ticopd needs --theta and --eta above 0 to couple the nodes. A cautious start: --theta %.3g --eta %.3g",
-                *(pull, pull * delta / 10),
-            )
+            log.warning("ticopd needs --theta and --eta above 0 to couple the nodes. Try --theta auto --eta auto.")
         case Fspda() | FspdaAdam() | FspdaStorm() | FsppdEf():
-            _warn_if_zero(algorithm.gamma, "gamma", uncoupled, 0.5 if isinstance(algorithm, Fspda) else 0.25)
-            _warn_if_zero(algorithm.eta, "eta", "the dual variable does not act", 0.01)
-            _warn_if_zero(algorithm.beta, "beta", "the dual variable stays 0", 0.5)
+            _warn_if_zero(algorithm.gamma, "gamma", uncoupled)
+            _warn_if_zero(algorithm.eta, "eta", "the dual variable does not act")
+            _warn_if_zero(algorithm.beta, "beta", "the dual variable stays 0")
         case Lead(gamma=gamma):
-            _warn_if_zero(gamma, "dual_lr", uncoupled, 0.5)
-        case DefAtc(gamma=gamma):
-            _warn_if_zero(gamma, "gamma", uncoupled, 0.4)
-        case MaskedTracking(gamma=gamma):
-            _warn_if_zero(gamma, "gamma", uncoupled, 0.3)
+            _warn_if_zero(gamma, "dual_lr", uncoupled)
+        case DefAtc(gamma=gamma) | MaskedTracking(gamma=gamma):
+            _warn_if_zero(gamma, "gamma", uncoupled)
         case SurplusAveraging(gamma=gamma):
-            _warn_if_zero(gamma, "gamma", "the surplus is never paid back", 0.1)
+            _warn_if_zero(gamma, "gamma", "the surplus is never paid back")
     for links in groups_of(algorithm):
         if isinstance(links, RandomLinks) and not (links.edge_fraction or links.one_edge):
             log.warning("--edge_fraction is 0, so no link is ever active. Try --edge_fraction 0.5, or --one_edge True.")
@@ -120,7 +162,13 @@ def _of_coupling(algorithm: Algorithm, network: Network, lr: float) -> None:
 def _of_compression(algorithm: Algorithm, network: Network) -> None:
     match algorithm:
         case Lead(alpha=alpha) if network.quality != 1:
-            _warn_if_zero(alpha, "alpha", "the public copy never moves and the compression error stays", 0.5)
+            _warn_if_zero(alpha, "alpha", "the public copy never moves and the compression error stays")
+        case Dsgd() | Dimix() | EcdPsgd() if network.n > 1 and 0 < (network.quality or 1) < STRONG_COMPRESSION:
+            log.warning(
+                "This method compresses whole models and keeps no memory of the error, so under compression this "
+                "strong (δ = %.2g) it learns little at any setting. CHOCO-SGD is made for it.",
+                network.quality,
+            )
         case FsppdEf(code=code) if caution := code.compressors[0].caution(code.layout.sizes):
             log.warning("%s", caution)
         case TicopdOnLinks(shared_mask=True) if not network.sparsifies:
@@ -143,12 +191,6 @@ def _require_estimate(momentum_beta: float | None, initial_batch_num: int | None
     )
 
 
-def _cautious_pull(network: Network, lr: float) -> tuple[float, float]:
-    """δ/(2a·λmax(L)), and δ. Our own rule: stable, but slow under strong compression."""
-    delta = max(network.quality or 0.1, 1e-3)
-    return delta / (2 * lr * network.topology.laplacian_norm), delta
-
-
-def _warn_if_zero(value: float, flag: str, effect: str, suggestion: float) -> None:
+def _warn_if_zero(value: float, flag: str, effect: str) -> None:
     if not value:
-        log.warning("--%s is 0, so %s. Try --%s %g.", flag, effect, flag, suggestion)
+        log.warning("--%s is 0, so %s. Try --%s auto.", flag, effect, flag)

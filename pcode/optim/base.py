@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from pcode.errors import require
+from pcode.optim.auto import Rule
 from pcode.optim.search import Range
 from pcode.optim.settings import Configurable, configure, groups_of, has_fields, has_no_constructor, settings_of
 from pcode.problems.oracle import Oracle
@@ -32,6 +33,7 @@ class Method(Configurable):
     rows_kept: ClassVar[int] = 0  # matrices the size of X,
     link_rows_kept: ClassVar[int] = 0  # and so many with a row for each end of each link.
     search_space: ClassVar[dict[str, Range]] = {}  # what `pcode tune` varies besides the step size
+    auto_values: ClassVar[dict[str, Rule]] = {}  # how `auto` is worked out, where the common rules do not hold
     # Flags under which the shared checks run it, a dict for each of its forms.
     examples: ClassVar[tuple[dict[str, Any], ...]] = ({},)
 

@@ -193,7 +193,7 @@ def configure(owner: type[Configured], flags: Mapping[str, Any]) -> Configured:
             value: Any = configure(field, flags)
         elif (value := flags.get(field.flag)) is None and field.default is not NO_DEFAULT:
             value = field.default
-        setattr(made, name, copy.deepcopy(value))
+        setattr(made, name, copy.deepcopy(value) if isinstance(value, list) else value)  # a step may change a list
     made._as_configured = {name: repr(value) for name, value in vars(made).items()}
     return made
 

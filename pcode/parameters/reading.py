@@ -11,10 +11,11 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pcode.errors import InputError, did_you_mean
 from pcode.parameters import yaml_file
 from pcode.parameters.examples import own_or_example
-from pcode.parameters.settings import ALIASES, FLAGS, Settings
+from pcode.parameters.settings import ALIASES, FLAGS, Settings, is_number
 
 Extras = Mapping[str, inspect.Parameter]  # the flags that parts declare for themselves
 
+AUTO = "auto"
 NAMED_FILES = ("plugin", "graph_topology", "data", "test_data", "hostfile")
 _BY_LOWER_CASE = {name.lower(): name for name in FLAGS} | ALIASES
 _FORMER_NAMES = {
@@ -88,20 +89,27 @@ def with_config(values: Mapping[str, Any]) -> yaml_file.Mapping:
 
 def validate(values: Mapping[str, Any], extras: Extras) -> Settings:
     values = canonical(values)
-    read = {}
+    read, automatic = {}, {}
     for name, value in values.items():
         where = yaml_file.place_of(values, name)
-        if name in FLAGS:
+        may_be_auto = FLAGS[name].takes_auto if name in FLAGS else name in extras and takes_auto(extras[name])
+        if may_be_auto and isinstance(value, str) and value.strip().lower() == AUTO:
+            automatic[name] = AUTO
+        elif name in FLAGS:
             read[name] = _tidied(name, value)
         elif name in extras:
             read[name] = read_declared(extras[name], value, where)
         else:
             raise unknown_flag(name, extras, where)
     try:
-        return Settings(**read)
+        return Settings(**read).model_copy(update=automatic)
     except ValidationError as failure:
         name = str(failure.errors()[0]["loc"][0])
         raise _invalid(name, values[name], failure, yaml_file.place_of(values, name)) from None
+
+
+def takes_auto(argument: inspect.Parameter) -> bool:
+    return is_number(type(argument.default) if argument.annotation is argument.empty else argument.annotation)
 
 
 def unknown_flag(name: str, extras: Extras, where: str = "") -> InputError:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import ConfigDict
 
@@ -73,6 +74,7 @@ class Flag:
     kind: Kind
     when: Condition | None
     aliases: tuple[str, ...]
+    takes_auto: bool = False  # whether it is a number that belongs to methods
 
 
 def _choices(annotation: Any) -> tuple[str, ...]:
@@ -81,11 +83,23 @@ def _choices(annotation: Any) -> tuple[str, ...]:
     return tuple(choice for part in get_args(annotation) for choice in _choices(part))
 
 
+def is_number(annotation: Any) -> bool:
+    """One number, which may be unset."""
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return is_number(parts[0])
+    if origin in (Union, UnionType):
+        return all(part is NoneType or is_number(part) for part in parts)
+    return annotation in (int, float)
+
+
 def _flags_of(group: type[Group]) -> Iterable[Flag]:
     for name, field in group.model_fields.items():
         about = field.json_schema_extra.about  # type: ignore[union-attr]
         meaning, choices = field.description or "", _choices(field.annotation)
-        yield Flag(name, group.__doc__ or "", field.default, meaning, choices, about.kind, about.when, about.aliases)
+        is_of_methods = group in (method.OptimizerFlags, method.RivalFlags) or name in ("edge_fraction", "lr")
+        declared = field.default, meaning, choices, about.kind, about.when, about.aliases
+        yield Flag(name, group.__doc__ or "", *declared, takes_auto=is_of_methods and is_number(field.annotation))
 
 
 FLAGS = {flag.name: flag for group in Settings.__bases__ for flag in _flags_of(group)}

@@ -76,7 +76,8 @@ class Batches:
         # Shards that differ by a sample or so have batches of one size, but for the last of each pass.
         lengths = {cohort.steps_per_pass for cohort in self._cohorts}
         self._common_length = lengths.pop() if len(lengths) == 1 and len(self._cohorts) > 1 else 1
-        self._joined = -1, np.empty(0)  # a pass, and its full batches: position × node × sample
+        # A pass, and its full batches: position × node × sample.
+        self._joined: tuple[int, np.ndarray] = -1, np.empty(0)
 
     def at(self, step: int) -> list[Group]:
         sweep, position = divmod(step - 1, self._common_length)

@@ -81,7 +81,8 @@ def transport_for(plan: Plan) -> Transport:
 def dry_run(plan: Plan) -> Result:
     """Print the settings as a config file that gives the same run."""
     shown = {name for name in plan.used | plan.given if name not in FLAGS or FLAGS[name].kind in ("result", "report")}
-    settings = plan.settings.plain((shown | plan.given) - {"config", "dry_run"})
+    shown = (shown - plan.open | plan.given) - {"config", "dry_run"}  # unset, an open flag is decided as it is here
+    settings = {name: value for name, value in plan.asked.items() if name in shown}
     if plan.settings.resume:
         start_in(plan, RunFolder(plan.settings.resume), may_start_anew=True)
     if current_world().rank == 0:

@@ -99,7 +99,7 @@ def launch(plan: Plan, placement: Placement, folder: Path | None, watcher: Watch
                 outcome["message"]
             )
         rows = load_file(parameters)["parameters"] if parameters and parameters.exists() else None
-        return Result(outcome["status"], settings.plain(plan.used), folder, rows, outcome["rows"])
+        return Result(outcome["status"], outcome["settings"], folder, rows, outcome["rows"])
 
 
 def _follow(job: Job, watcher: Watcher) -> dict[str, Any]:
@@ -153,7 +153,7 @@ def _checkout() -> list[str]:
 
 def _portable(plan: Plan) -> Mapping[str, Any]:
     """The flags, with paths that hold in any working directory."""
-    values = plan.settings.plain(plan.given - {"config"})
+    values = {name: value for name, value in plan.asked.items() if name in plan.given - {"config"}}
     values["plugin"] = [str(Path(path).resolve()) for path in plan.settings.plugin]
     if plan.settings.work_dir:
         for name in (*file_digests(plan), "data_dir", "model_dir", "inference_dir", "resume"):

@@ -1,23 +1,20 @@
 """What users should hear of a run that they may not expect."""
 
 from pcode.build.assemble import Run
+from pcode.build.auto import auto_values
 from pcode.build.timeline import counts_epochs
 from pcode.errors import log
-from pcode.registry import is_built_in
 
-_STEPS = ("lr", "consensus_stepsize", "gamma", "theta", "eta", "omega")
+FAR_ABOVE = 1.5  # times the starting loss
+_STEPS = ("consensus_stepsize", "gamma", "theta", "eta", "omega", "dual_lr", "alpha", "zeta")
 
 
 def before_training(run: Run) -> None:
-    plan, quality = run.plan, run.network.quality
+    plan = run.plan
     if plan.topology.n == 1 and "graph_topology" in plan.given and "n_nodes" not in plan.given:
         log.warning("This run has a single node, so it sends nothing. Set --n_nodes.")
-    is_default = "consensus_stepsize" in plan.used - plan.given and is_built_in(plan.form)
-    if is_default and plan.topology.n > 1 and quality is not None and 0 < quality < 0.3:
-        log.warning(
-            "The default --consensus_stepsize %g often diverges under compression this strong (δ = %.2g). Try %.2g.",
-            *(plan.settings.consensus_stepsize, quality, 2 * quality),
-        )
+    if worked_out := plan.settings.plain(plan.auto):
+        log.info("Worked out: %s.", " ".join(f"--{name} {value}" for name, value in worked_out.items()))
     if counts_epochs(run.plan.settings):
         _warn_of_epoch_length(run, "The step size schedule")
 
@@ -25,8 +22,9 @@ def before_training(run: Run) -> None:
 def after_training(run: Run) -> None:
     settings = run.plan.settings
     if run.outcome == "diverged":
-        steps = " or ".join(f"--{name}" for name in _STEPS if name in run.plan.used and getattr(settings, name))
-        log.warning("The run diverged at step %d. Its metrics are kept. Try a smaller %s.", run.step, steps or "step")
+        log.warning("The run diverged at step %d. Its metrics are kept. %s", run.step, _likely_cause(run))
+    elif growth := _growth_of_loss(run):
+        log.warning("The run ends far above its starting loss: %.4g against %.4g. %s", *growth, _likely_cause(run))
     if settings.comm_op and "comm_op" in run.plan.used and not run.network.has_compressed and not settings.evaluate:
         log.warning("--comm_op had no effect: the optimizer compressed nothing.")
     losses = {row.get("mean_train_loss") for row in run.rows}
@@ -53,6 +51,30 @@ def of_no_steps_left(run: Run, has_met_target: bool) -> None:
     length = "num_epochs" if settings.stop_criteria == "epoch" else "num_iterations"
     name = "target_value" if has_met_target else length if run.step >= run.timeline.steps else "max_bits"
     log.warning("No step is left: the run has reached its --%s %g.", name, getattr(settings, name))
+
+
+def _growth_of_loss(run: Run) -> tuple[float, float] | None:
+    """The last and the first loss, of the nodes' own models if those are scored, if it has grown that much."""
+    for name in ("mean_train_loss", "train_loss"):
+        losses = [row[name] for row in run.rows if name in row]
+        if losses and losses[-1] - losses[0] > (FAR_ABOVE - 1) * abs(losses[0]) > 0:
+            return losses[-1], losses[0]
+    return None
+
+
+def _likely_cause(run: Run) -> str:
+    """The step that lies farthest above its `auto`; otherwise the compressor or the learning rate."""
+    plan, settings = run.plan, run.plan.settings
+    safe = auto_values(plan, run.rates.peak, run.network.quality)
+    excess = {name: getattr(settings, name) / safe[name] for name in _STEPS if safe.get(name)}
+    if excess and excess[name := max(excess, key=excess.__getitem__)] > 2:
+        value = getattr(settings, name)
+        return f"The likely cause is --{name} {value:g}, where auto is {safe[name]:.3g}. Lower it, or else --lr."
+    others = "".join(f" or --{name}" for name in _STEPS if name in plan.used and getattr(settings, name))
+    has_momentum = "momentum_factor" in plan.used and settings.momentum_factor
+    momentum = f" with --momentum_factor {settings.momentum_factor:g}" if has_momentum else ""
+    milder = ", or a milder compressor" if run.network.quality != 1 and not excess else ""
+    return f"The likely cause is --lr {settings.lr:g}{momentum}. Try a smaller --lr{others}{milder}."
 
 
 def _warn_of_epoch_length(run: Run, subject: str) -> None:

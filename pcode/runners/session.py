@@ -81,6 +81,7 @@ class _Session:
             hardware = hardware_for(self._settings, even_blocks(plan.topology.n, transport.size)[transport.rank])
         self._cleanup.enter_context(computing_on(hardware, self._settings.tf32))
         run = assemble(plan, transport, hardware, kind)
+        self._plan, self._settings = run.plan, run.plan.settings
         checkpointer = Checkpointer(run) if self._folder or start.checkpoint else None
         if checkpointer and start.checkpoint:
             checkpointer.restore(start.checkpoint, start.manifest)

@@ -66,7 +66,7 @@ def main(order: dict[str, Any]) -> int:
     except RunError as error:
         outcome = {"kind": "failed", "message": str(error)}
     else:
-        outcome = {"kind": "result", "status": result.status, "rows": result._rows}
+        outcome = {"kind": "result", "status": result.status, "settings": result.settings, "rows": result._rows}
         if transport.rank == 0 and result.parameters is not None:
             save_file({"parameters": result.parameters.contiguous()}, order["parameters"])
     if transport.rank == 0:

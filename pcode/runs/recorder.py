@@ -70,6 +70,7 @@ class Recorder:
             "files": file_digests(plan),
             "objects": object_digests(plan),
             "given": sorted(plan.given),
+            "auto": sorted(plan.auto | plan.open),
             "used": list(plan.settings.plain(plan.used)),
             "settings": plan.settings.plain(),
         }

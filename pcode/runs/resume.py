@@ -13,7 +13,7 @@ from typing import Any
 from pcode.build.plan import Plan, objects_among
 from pcode.errors import InputError, log, require
 from pcode.parameters import FLAGS, Settings, result_settings
-from pcode.parameters.reading import canonical, layered, validate, with_config
+from pcode.parameters.reading import AUTO, canonical, layered, validate, with_config
 from pcode.runs import checkpoints
 from pcode.runs.folder import ENDED, RunFolder
 from pcode.runs.identity import code_version, file_digests, object_digests
@@ -41,12 +41,16 @@ class Start:
 
     checkpoint: Path | None = None
     manifest: checkpoints.Manifest = field(default_factory=dict)
-    unused: dict[str, Any] = field(default_factory=dict)  # flags that the run does not use, as they were when it began
     is_over: bool = False  # whether the folder holds this very run, ended
+    as_begun: dict[str, Any] = field(default_factory=dict)  # flags that it does not use, or that are left to pcode
+    auto: frozenset[str] = frozenset()  # of those flags, the ones that were worked out
 
     def continuing(self, plan: Plan) -> Plan:
-        """An unused flag keeps its first value, so that it cannot even shift a random draw."""
-        return replace(plan, settings=plan.settings.model_copy(update=self.unused)) if self.unused else plan
+        """These flags keep their first values: a rule may have changed, and an unused flag may shift a draw."""
+        if not self.as_begun:
+            return plan
+        settings, open_flags = plan.settings.model_copy(update=self.as_begun), plan.open.difference(self.as_begun)
+        return replace(plan, settings=settings, auto=plan.auto.difference(self.as_begun) | self.auto, open=open_flags)
 
 
 def with_stored_settings(values: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -67,6 +71,7 @@ def with_stored_settings(values: Mapping[str, Any]) -> Mapping[str, Any]:
         )
     given, used = record.get("given", record["settings"]), record.get("used", record["settings"])
     stored: dict = canonical({name: record["settings"].get(name) for name in given if name in used})
+    stored |= {name: AUTO for name in record.get("auto", ()) if name in stored}
     saving = [name for name in ("save_model", "save_epoch_models") if stored.get(name)]
     kept = [*_KEPT, *(["model_dir"] if stored.get("load_model") else [])]
     if saving and stored.get("model_dir") and not values.get("model_dir"):
@@ -125,13 +130,17 @@ def start_in(plan: Plan, source: RunFolder, may_start_anew: bool = False) -> Sta
         log.warning("The code has changed since the run in %s began.", source.path)
     if record["status"] not in ENDED:
         log.warning("Going on with the run in %s from step %d.", source.path, start.manifest.get("step", 0))
-    return replace(start, unused=_unused_as_begun(record, plan)) if start.checkpoint else start
+    if not start.checkpoint and record["status"] not in ENDED:
+        return start
+    left = {name: value for name, value in _left_to_pcode(record, plan).items() if value != AUTO}
+    auto = frozenset(left.keys() & record.get("auto", ()))
+    return replace(start, as_begun=_unused_as_begun(record, plan) | left, auto=auto)
 
 
 def changed_settings(record: Mapping[str, Any], plan: Plan) -> list[str]:
     """Each change that would alter the result, in words. Budgets are judged apart."""
     stored, now, files, changes = record["settings"], plan.settings.plain(), file_digests(plan), []
-    acting = _acting(record, plan)
+    acting = _acting(record, plan) - _left_to_pcode(record, plan).keys()
     for name in dict.fromkeys([*now, *stored]):
         before = stored.get(name, Settings.plain_default(name))
         if name in files and name in record.get("files", {}):
@@ -139,6 +148,14 @@ def changed_settings(record: Mapping[str, Any], plan: Plan) -> list[str]:
         elif name in acting and before != now.get(name) and _must_stay(name):
             changes.append(f"--{name} {before} → {now.get(name)}")
     return changes
+
+
+def _left_to_pcode(record: Mapping[str, Any], plan: Plan) -> dict[str, Any]:
+    """The stored values of the flags that have no number now, and had none or this default then."""
+    stored, now = record["settings"], plan.settings.plain()
+    chosen = set(record.get("given", stored)) - set(record.get("auto", ()))
+    names = (plan.auto | plan.open) & stored.keys()
+    return {name: stored[name] for name in names if name not in chosen or stored[name] == now[name]}
 
 
 def _acting(record: Mapping[str, Any], plan: Plan) -> set[str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from pcode.build.auto import for_checks, with_auto
 from pcode.build.method import (
     OF_THE_LINKS,
     MethodPlan,
@@ -87,7 +88,8 @@ def plan_of(name: str, row: ParameterRow, keywords: dict[str, Any], n: int) -> M
     require(topology.n == n, f"The graph has {topology.n} nodes, for {n} ranks. Start one rank for each node.")
     require_fit(name, topology)
     plan = MethodPlan(settings.model_copy(update={"n_nodes": n}), topology, parts, frozenset(used), frozenset(given))
-    check_method(plan, has_momentum=type(row.optimizer) is torch.optim.SGD)
+    plan = with_auto(plan)
+    check_method(for_checks(plan), has_momentum=type(row.optimizer) is torch.optim.SGD)
     announce_other_forms(plan)
     return plan
 

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import torch
 
+from pcode.build.auto import settled
 from pcode.build.method import build_algorithm, build_network
 from pcode.distributed.optimizer.direction import direction_of
 from pcode.distributed.optimizer.flags import plan_of, require_usable
@@ -39,6 +40,9 @@ class Gossip:
             self._has_direction = plan.has_direction
             self._require_one_rate(optimizer)
             self._network = build_network(plan, post, row.layout, row.x)
+            group = optimizer.param_groups[0]  # a scheduler keeps the peak there, and may have lowered lr already
+            plan = settled(plan, float(group.get("initial_lr", group["lr"])), self._network.quality)
+            self._auto = plan.settings.plain(plan.auto)
         self._progress = Progress(steps_per_epoch) if steps_per_epoch else _ProgressWithoutEpochs(name)
         self._algorithm = build_algorithm(plan, row.x, self._network, self._progress, row.layout, direction_of(row))
         self._state = State(self._algorithm, self._algorithm, self._network)
@@ -80,6 +84,7 @@ class Gossip:
         return {
             "place": self._place,
             "bits": self.bits_sent,
+            **({"auto": self._auto} if self._auto else {}),
             "network": common_state(self._network),
             "tree": tree,
             "tensors": {name: tensor.clone() for name, tensor in tensors.items()},
@@ -90,6 +95,9 @@ class Gossip:
         with self._post.transport.together():
             wrong = f"This is the state of {state['place']}, but here is {self._place}."
             require(state["place"] == self._place, f"{wrong} Under {self._name} each rank saves and loads its own.")
+            for name, value in state.get("auto", {}).items():
+                now = self._auto.get(name, value)
+                require(now == value, f"{name} was worked out as {value}, and here as {now}. Pass {name}={value}.")
             self._state.require_whole(state["tree"], "This state_dict")
         self._network.settle()
         self._network.meter.bits[:] = state["bits"]

@@ -75,6 +75,10 @@ class DistributedOptimizer(torch.optim.Optimizer):
             others = [p for group in self.param_groups for p in group["params"] if p not in of_model]
             broadcast_on(self._transport, [*([model] if model else []), *others, optimizer], root)
         self._method: AllReduce | Gossip
+        if algorithm != "all_reduce":
+            from pcode.optim import algorithms  # all-reduce does without loading them
+
+            self._name = algorithm = algorithms.registered_name(algorithm)
         if algorithm == "all_reduce":
             with self._transport.together():
                 self._method = AllReduce(optimizer, self._post, **_all_reduce_options(flags))

@@ -14,7 +14,7 @@ from pcode.errors import InputError, require
 from pcode.experiments.sweep.expand import Entry
 from pcode.experiments.sweep.notices import Notices, hushed
 from pcode.parameters import FLAGS
-from pcode.parameters.reading import as_list, layered, validate
+from pcode.parameters.reading import AUTO, as_list, layered, validate
 from pcode.registry import is_built_in
 from pcode.runners.api import prepare
 from pcode.runs.folder import Row
@@ -75,12 +75,16 @@ def make_task(entry: Entry, out: Path, notices: Notices, cutoff: Cutoff | None =
     plan = checked_plan(entry, notices)
     settings, files, code = plan.settings, file_digests(plan), code_version(plan)
     shaping = {name for name in plan.used if name not in FLAGS or FLAGS[name].kind in ("result", "report")}
-    key = _digest(settings.plain(shaping - set(files)), *([repr(cutoff)] if cutoff else []))
+    key = _digest(
+        {name: value for name, value in plan.asked.items() if name in shaping - set(files)},
+        *([repr(cutoff)] if cutoff else []),
+    )
     path = out / re.sub(r"[^\w-]", "_", settings.optimizer)[:60] / f"{key}-{_digest(code, files)[:8]}"
     label = entry.label or settings.optimizer
-    values = settings.plain()
+    values = plan.asked
     varied = {name: values[name] for name in (*entry.swept, "manual_seed") if name in shaping or name in files}
     flags = {name: getattr(settings, name) for name in (*plan.given, *files)} | {"method": label}
+    flags |= dict.fromkeys(plan.auto & plan.given, AUTO)
     return Task(label, flags, path, code, varied, files, plan.used, _in_memory(plan), cutoff)
 
 

@@ -9,7 +9,7 @@ from pcode.problems.oracle import Oracle
 from pcode.rows import Rate, Rows, descend
 
 
-@algorithms.register("dgc")
+@algorithms.register("dgc", also=("Deep Gradient Compression",))
 class Dgc(Algorithm):
     """Deep gradient compression (Lin, Han, Mao, Wang and Dally, 2018).
 

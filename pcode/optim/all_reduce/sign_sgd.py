@@ -4,7 +4,7 @@ from pcode.problems.oracle import Oracle
 from pcode.rows import Rate, Rows, descend
 
 
-@algorithms.register("sign_sgd")
+@algorithms.register("sign_sgd", also=("Signum",))
 class SignSgd(Algorithm):
     """signSGD, or Signum with momentum (Bernstein, Wang, Azizzadenesheli and Anandkumar, 2018).
 

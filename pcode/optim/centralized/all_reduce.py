@@ -4,7 +4,7 @@ from pcode.problems.oracle import Oracle
 from pcode.rows import Rate, Rows, descend
 
 
-@algorithms.register("all_reduce")
+@algorithms.register("all_reduce", also=("All-Reduce SGD", "DDP"))
 class AllReduce(Algorithm):
     """Data parallelism, as in Horovod and torch's DistributedDataParallel.
 

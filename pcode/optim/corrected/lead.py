@@ -21,6 +21,10 @@ class Lead(Algorithm):
     sends = "C(X − X̂)"
     exact = True
     search_space = {"dual_lr": FRACTION, "alpha": Range(0.1, 1.0, most=1.0)}
+    auto_values = {
+        "dual_lr": lambda s: 1.0 if s.delta == 1 else min(0.3, s.worst_delta) ** 2 / (2 * s.spread),
+        "alpha": lambda s: 1.0,
+    }
     examples = ({**TOP_TENTH, "alpha": 0.5, "dual_lr": 0.1},)
 
     direction: Direction

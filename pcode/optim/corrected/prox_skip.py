@@ -8,7 +8,7 @@ from pcode.problems.oracle import Oracle
 from pcode.rows import Rate, Rows, add_scaled, descend, inverse
 
 
-@algorithms.register("prox_skip")
+@algorithms.register("prox_skip", also=("Scaffnew",))
 class ProxSkip(Algorithm):
     """ProxSkip for consensus, or Scaffnew (Mishchenko, Malinovsky, Stich and Richtárik, 2022).
 

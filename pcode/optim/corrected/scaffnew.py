@@ -8,7 +8,7 @@ from pcode.problems.oracle import Oracle
 from pcode.rows import Rate, Rows, add_scaled, descend, inverse
 
 
-@algorithms.register("decen_scaffnew")
+@algorithms.register("decen_scaffnew", also=("Decentralized Scaffnew",))
 class DecentralizedScaffnew(Algorithm):
     """Decentralized Scaffnew (Mishchenko, Malinovsky, Stich and Richtárik, 2022). All nodes share one coin.
 
@@ -20,6 +20,7 @@ class DecentralizedScaffnew(Algorithm):
     exact = True
     compresses = False
     search_space = {"gossip_prob": FRACTION, "consensus_stepsize": Range(0.1, 1.0, most=1.0)}
+    auto_values = {"consensus_stepsize": lambda s: min(1.0, 1 / s.spread)}
     examples = ({"gossip_prob": 0.4},)
 
     direction: Direction

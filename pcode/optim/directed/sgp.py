@@ -6,7 +6,7 @@ from pcode.problems.oracle import Oracle
 from pcode.rows import Rate, Rows, descend
 
 
-@algorithms.register("sgp")
+@algorithms.register("sgp", also=("Stochastic Gradient Push",))
 class Sgp(Algorithm):
     """Stochastic gradient push (Assran, Loizou, Ballas and Rabbat, 2019).
 

@@ -6,7 +6,7 @@ from pcode.problems.oracle import Oracle
 from pcode.rows import Rate, Rows, descend
 
 
-@algorithms.register("parallel_choco")
+@algorithms.register("parallel_choco", also=("CHOCO-Gossip",))
 class Choco(Algorithm):
     """CHOCO-SGD in the order that lets a message travel during the next gradient (Koloskova et al., 2020).
 

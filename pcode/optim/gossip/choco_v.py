@@ -6,7 +6,7 @@ from pcode.problems.oracle import Oracle
 from pcode.rows import Rate, Rows, descend
 
 
-@algorithms.register("parallel_choco_v")
+@algorithms.register("parallel_choco_v", also=("CHOCO-SGD", "CHOCO"))
 class ChocoV(Algorithm):
     """CHOCO-SGD (Koloskova, Stich and Jaggi, 2019).
 

@@ -4,7 +4,7 @@ from pcode.problems.oracle import Oracle
 from pcode.rows import Rate, Rows, descend
 
 
-@algorithms.register("dcd_psgd")
+@algorithms.register("dcd_psgd", also=("DCD",))
 class DcdPsgd(Algorithm):
     """DCD-PSGD, difference compression (Tang, Gan, Zhang, Zhang and Liu, 2018).
 

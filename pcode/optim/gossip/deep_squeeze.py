@@ -1,5 +1,6 @@
 import torch
 
+from pcode.optim.auto import gossip_step
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.optim.search import Range
@@ -18,6 +19,7 @@ class DeepSqueeze(Algorithm):
     sends = "C(X + E)"
     exact = False
     search_space = {"consensus_stepsize": Range(0.005, 1.0, most=1.0)}
+    auto_values = {"consensus_stepsize": lambda s: gossip_step(s) * (1 if s.delta == 1 else 0.6)}
     examples = ({"comm_op": "sign", "consensus_stepsize": 0.1},)
 
     direction: Direction

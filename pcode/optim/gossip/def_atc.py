@@ -1,5 +1,6 @@
 import torch
 
+from pcode.optim.auto import gossip_step
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.optim.search import FRACTION, TOP_TENTH, Range
@@ -20,6 +21,7 @@ class DefAtc(Algorithm):
     sends = "C(the step of X, plus E)"
     exact = False
     search_space = {"gamma": FRACTION, "zeta": Range(0.05, 1.0, most=1.0)}
+    auto_values = {"gamma": gossip_step, "zeta": lambda s: min(1.0, 2 * s.delta)}
     examples = ({**TOP_TENTH, "gamma": 0.2, "zeta": 0.5},)
 
     direction: Direction

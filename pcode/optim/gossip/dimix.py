@@ -21,6 +21,7 @@ class Dimix(Algorithm):
     noisy = True
     also_on = ("changing",)
     search_space = {"alpha": Range(0.01, 3.0), "beta": Range(0.1, 1.0, most=1.0)}
+    auto_values = {"alpha": lambda s: s.lr}
     examples = (
         {"edge_fraction": 0.5, "alpha": 0.2, "nu": 0.5, "mu": 0.1, "comm_op": "quantize_qsgd", "quantize_level": 8},
         {**ONE_EDGE, "alpha": 0.1, "comm_op": "compress_random_k", "compress_ratio": 0.1, "compression_noise": 0.001},

@@ -4,7 +4,7 @@ from pcode.problems.oracle import Oracle
 from pcode.rows import Rate, Rows, add_scaled, descend
 
 
-@algorithms.register("dsgd")
+@algorithms.register("dsgd", also=("DGD",))
 class Dsgd(Algorithm):
     """Distributed gradient descent (Nedić and Ozdaglar, 2009), with the neighbours' models compressed.
 

@@ -6,7 +6,7 @@ from pcode.problems.oracle import Oracle
 from pcode.rows import Rate, Rows, descend
 
 
-@algorithms.register("ecd_psgd")
+@algorithms.register("ecd_psgd", also=("ECD",))
 class EcdPsgd(Algorithm):
     """ECD-PSGD, extrapolation compression (Tang, Gan, Zhang, Zhang and Liu, 2018).
 

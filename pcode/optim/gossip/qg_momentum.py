@@ -6,7 +6,7 @@ from pcode.problems.oracle import Oracle
 from pcode.rows import Rate, Rows, add_scaled, descend, inverse
 
 
-@algorithms.register("qg_momentum")
+@algorithms.register("qg_momentum", also=("QG-DSGDm", "Quasi-Global Momentum"))
 class QuasiGlobalMomentum(Algorithm):
     """Quasi-global momentum (Lin, Karimireddy, Stich and Jaggi, 2021): M follows the model's moves, not the gradients.
 

@@ -5,7 +5,7 @@ from pcode.problems.oracle import Oracle
 from pcode.rows import Rate, Rows, descend
 
 
-@algorithms.register("sgd")
+@algorithms.register("sgd", also=("D-PSGD",))
 class Dpsgd(Algorithm):
     """D-PSGD (Lian et al., 2017), with local steps (Stich, 2019); all-reduce SGD on the complete graph.
 

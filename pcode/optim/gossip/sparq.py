@@ -6,7 +6,7 @@ from pcode.problems.oracle import Oracle
 from pcode.rows import Rate, Rows, descend, squared_norms
 
 
-@algorithms.register("sparq_sgd")
+@algorithms.register("sparq_sgd", also=("SPARQ",))
 class Sparq(Algorithm):
     """SPARQ-SGD (Singh, Data, George and Diggavi, 2019): CHOCO-SGD in which a node sends only when it has moved.
 

@@ -9,7 +9,7 @@ from pcode.problems.oracle import Oracle
 from pcode.rows import Rate, Rows, descend
 
 
-@algorithms.register("swarm_sgd")
+@algorithms.register("swarm_sgd", also=("Swarm",))
 class Swarm(Algorithm):
     """SwarmSGD (Nadiradze, Sabour, Davies, Li and Alistarh, 2021): local steps, and one pair averages at a time.
 

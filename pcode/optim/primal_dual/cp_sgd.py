@@ -25,6 +25,11 @@ class CpSgd(Algorithm):
         "omega": Range(0.01, 0.5, unit="1/(a√L)"),
         "alpha": Range(0.1, 1.0, most=1.0),
     }
+    auto_values = {
+        "gamma": lambda s: s.primal_pull / (s.lr * s.laplacian_norm),
+        "omega": lambda s: (s.dual_pull / s.laplacian_norm) ** 0.5 / s.lr,
+        "alpha": lambda s: 1.0 if s.delta == 1 else 0.5,
+    }
     examples = ({**TOP_TENTH, "gamma": 0.5, "omega": 0.5, "alpha": 0.5},)
 
     direction: Direction

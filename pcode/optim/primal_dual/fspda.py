@@ -8,7 +8,7 @@ from pcode.problems.oracle import Oracle
 from pcode.rows import Rate, Rows, add_scaled, descend, relative
 
 
-@algorithms.register("fspda", "fspda_async")
+@algorithms.register("fspda", "fspda_async", also=("FSPDA-SA",))
 class Fspda(Algorithm):
     """FSPDA, fully stochastic primal-dual (Yau, Liu and Wai, 2024), with η = `eta`·a/`lr`.
 
@@ -24,6 +24,7 @@ class Fspda(Algorithm):
     noisy = True
     also_on = ("changing",)
     search_space = {"gamma": Range(0.05, 1.0, most=2.0), "eta": Range(1e-5, 0.05)}
+    auto_values = {"gamma": lambda s: 2 * s.link_step, "eta": lambda s: s.link_dual_step}
     examples = (
         {**HALF_LINKS, "gamma": 0.5, "eta": 0.02, "beta": 0.5},
         {**ONE_EDGE, "compress_ratio": 0.9, "gamma": 1, "eta": 0.001, "compression_noise": 0.001},

@@ -33,6 +33,7 @@ class FspdaStorm(Algorithm):
         "storm_momentum": Range(0.005, 1.0, most=1.0),
         "storm_dual_momentum": Range(0.005, 1.0, most=1.0),
     }
+    auto_values = {"gamma": lambda s: s.link_step / 2, "eta": lambda s: s.link_dual_step / 2}
     examples = (
         {**HALF_LINKS, "gamma": 0.25, "eta": 0.02, "beta": 0.5, "storm_momentum": 0.5, "storm_dual_momentum": 0.5},
     )

@@ -25,6 +25,7 @@ class FsppdEf(Algorithm):
     has_own_code = True
     also_on = ("changing",)
     search_space = {"gamma": Range(0.02, 0.5, most=2.0), "eta": Range(1e-5, 0.02)}
+    auto_values = {"gamma": lambda s: s.link_step / 2, "eta": lambda s: s.link_dual_step / 2}
     examples = (
         {**HALF_LINKS, "gamma": 0.25, "eta": 0.005, "beta": 0.5, "omega": 0.9, "quantize_bits": 6},
         {**ONE_EDGE, "gamma": 0.25, "eta": 0.005, "beta": 0.5},

@@ -24,6 +24,10 @@ class Ticopd(Algorithm):
     noisy = True
     also_on = ("changing",)
     search_space = {"theta": Range(0.02, 0.6, unit="1/(aL)"), "eta": Range(0.0002, 0.05, unit="1/(aL)")}
+    auto_values = {
+        "theta": lambda s: s.primal_pull / (s.lr * s.laplacian_norm),
+        "eta": lambda s: s.dual_pull / (s.lr * s.laplacian_norm),
+    }
     examples = (
         {**TOP_TENTH, "theta": 0.5, "eta": 0.01},
         {**TOP_TENTH, "theta": 0.5, "eta": 0.01, "edge_fraction": 0.5},

@@ -19,6 +19,8 @@ class TicopdOnLinks(Algorithm):
     A γ of 0 stands for 1. With `shared_mask`, a sparsifier keeps at both ends what the lower-numbered one chose.
     """
 
+    auto_values = Ticopd.auto_values
+
     direction: Direction
     links: RandomLinks
     theta: float

@@ -30,7 +30,7 @@ class CompressedTracking(Algorithm):
             self.x_hat.approach(x, self.network.some_senders(node_fraction, turn=t - 1))
 
 
-@algorithms.register("beer_v")
+@algorithms.register("beer_v", also=("BEER",))
 class Beer(CompressedTracking):
     """BEER, compressed gradient tracking (Zhao, Li, Li, Richtárik and Chi, 2022), with N = U.
 

@@ -27,6 +27,9 @@ class Detag(Algorithm):
     exact = True
     compresses = False
     search_space = {"lr": Range(0.03, 10.0), "gossip_rounds": Range(1, 4)}
+    auto_values = {
+        "gossip_rounds": lambda s: acceleration(s.topology, None, 0)[0],
+    }
     examples = ({"gossip_rounds": 3},)
 
     direction: Direction

@@ -21,6 +21,7 @@ class DiCs(SurplusAveraging):
     exact = True
     compresses = False
     search_space = {"alpha": Range(0.003, 1.0), "gamma": Range(0.01, 0.5, most=1.0), "B_connected": Range(1, 10)}
+    auto_values = {"alpha": lambda s: 10 * s.lr, "gamma": lambda s: 0.1}
     examples = (
         {**HALF_LINKS, "gamma": 0.1, "B_connected": 2, "outer_loop_T": 4, "alpha": 0.1, "SVRG": True},
         {**ONE_EDGE, "gamma": 0.1, "B_connected": 3, "outer_loop_T": 5, "alpha": 0.5},

@@ -21,6 +21,7 @@ class DiCsGt(SurplusAveraging):
     exact = True
     compresses = False
     search_space = {"gamma": Range(0.01, 0.5, most=1.0), "B_connected": Range(1, 10)}
+    auto_values = {"gamma": lambda s: 0.1}
     examples = ({**HALF_LINKS, "gamma": 0.1, "B_connected": 2}, {**ONE_EDGE, "gamma": 0.1, "B_connected": 3})
 
     def start(self, x: Rows) -> None:

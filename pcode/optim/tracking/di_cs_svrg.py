@@ -21,6 +21,8 @@ class DiCsSvrg(SurplusAveraging):
     U° is taken at X°, on this batch. --lr has no effect.
     """
 
+    auto_values = {**DiCs.auto_values, "alpha": lambda s: s.lr}
+
     alpha: float
     period: int = setting(flag="outer_loop_T")
 

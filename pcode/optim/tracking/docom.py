@@ -7,7 +7,7 @@ from pcode.problems.oracle import Oracle
 from pcode.rows import Rate, Rows
 
 
-@algorithms.register("docom_v")
+@algorithms.register("docom_v", also=("DoCoM", "DoCoM-SGT"))
 class Docom(CompressedTracking):
     """DoCoM (Yau and Wai, 2023): compressed gradient tracking as in BEER, with hybrid variance reduction.
 

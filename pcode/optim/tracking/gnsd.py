@@ -6,7 +6,7 @@ from pcode.problems.oracle import Oracle
 from pcode.rows import Rate, Rows, descend
 
 
-@algorithms.register("gnsd")
+@algorithms.register("gnsd", also=("DSGT",))
 class Gnsd(Algorithm):
     """GNSD, stochastic gradient tracking (Lu, Zhang, Sun and Hong, 2019).
 

@@ -22,6 +22,7 @@ class MaskedTracking(Algorithm):
     noisy = True
     also_on = ("changing",)
     search_space = {"gamma": Range(0.02, 0.5, most=1.0)}
+    auto_values = {"gamma": lambda s: s.link_step}
     examples = ({**HALF_LINKS, "gamma": 0.3, "compression_noise": 0.001}, {**ONE_EDGE, "gamma": 0.5})
 
     links: MaskedLinks

@@ -190,7 +190,7 @@ class StackedEngine(DenseEngine):
         count = targets.shape[1]
         if sizes is not None:
             weights = ((np.arange(count) < sizes[:, None]) / sizes[:, None])[:, None].astype(self._dtype)
-        elif (weights := self._even_weights.get(count)) is None:  # type: ignore[assignment]
+        elif (weights := self._even_weights.get(count)) is None:
             weights = self._even_weights[count] = np.full((1, 1, count), 1 / count, self._dtype)
         return Arrays(inputs, targets, self._loss.coded(targets, self._dtype), weights, self._layers, sizes is not None)
 
