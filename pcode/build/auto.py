@@ -1,11 +1,10 @@
 """Flags that are `auto`: which ones, and their values once the model, and so the compressor's δ, is known."""
 
-import inspect
 import math
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from pcode.build.method import MethodPlan
+from pcode.build.method import MethodPlan, declared_flags
 from pcode.errors import InputError, require
 from pcode.optim import algorithms
 from pcode.optim.advice import unusable_defaults, wants_every_link
@@ -18,7 +17,10 @@ AnyPlan = TypeVar("AnyPlan", bound=MethodPlan)
 
 def with_auto(plan: AnyPlan) -> AnyPlan:
     """Settles what needs no model. The flags that may depend on one are left `open`."""
-    asked = {name for name, value in plan.settings if value == AUTO and _is_number(plan, name)}
+    extras = declared_flags(plan.parts)
+    asked = {
+        name for name, value in plan.settings if isinstance(value, str) and value == AUTO and takes_auto(name, extras)
+    }
     plan = _with(plan, {name: _default(plan, name) for name in asked - plan.used})
     asked &= plan.used
     is_unset = "edge_fraction" in plan.used - plan.given and not plan.settings.one_edge
@@ -92,14 +94,6 @@ def _default(plan: MethodPlan, name: str) -> Any:
     if argument and argument.default is not argument.empty:
         return argument.default
     return FLAGS[name].default if name in FLAGS else None
-
-
-def _is_number(plan: MethodPlan, name: str) -> bool:
-    """For a flag that takes words, "auto" is one of them."""
-    if name in FLAGS:
-        return FLAGS[name].takes_auto
-    argument = algorithms.settings_of(plan.settings.optimizer).get(name)
-    return isinstance(argument, inspect.Parameter) and takes_auto(argument)
 
 
 def _with(plan: AnyPlan, values: dict[str, Any], are_auto: bool = False) -> AnyPlan:

@@ -146,6 +146,8 @@ def used_flags(settings: Settings, parts: Iterable[Part], common: Iterable[str])
         used.add("comm_op")
     else:
         used.discard("compress_whole_model")
+    if not trait(name, "uses_weights") and is_built_in(algorithms[name]):  # a user's subclass may well use them
+        used.discard("mixing_weights")
     if _draws_masks(name):
         used.add("compact_indices")
     if trait(name, "noisy"):

@@ -2,6 +2,8 @@
 
 import copy
 import functools
+import os
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from torch import nn
 
 from pcode.build.plan import Plan
 from pcode.errors import InputError, log, require
+from pcode.fingerprint import keeping_fingerprint
 from pcode.optim import Direction, directions
 from pcode.problems.batches import Batches
 from pcode.problems.engines import Engine
@@ -22,6 +25,8 @@ from pcode.problems.problem import Problem
 from pcode.problems.regulariser import Regulariser
 from pcode.problems.samples import Data, subset
 from pcode.problems.transforms import chosen_transforms
+from pcode.reads import Digests, Reads, are_unchanged, note, watching
+from pcode.registry import is_built_in
 from pcode.rows import Rows
 from pcode.workloads.data import datasets
 from pcode.workloads.data.base import hold_out
@@ -29,7 +34,7 @@ from pcode.workloads.models import models
 from pcode.workloads.recommenders.ratings import files_read
 
 SETS_KEPT = 4
-_loaded: dict[tuple, Data] = {}
+_loaded: dict[tuple, tuple[Data, Reads, Digests]] = {}
 
 
 def build_problem(plan: Plan) -> Problem:
@@ -43,19 +48,25 @@ def build_problem(plan: Plan) -> Problem:
 
 
 def load_data(plan: Plan) -> Data:
-    """Once in each process, for as long as the flags and the files stay as they are."""
+    """Once in each process, for as long as the flags, the code and the files stay as they are."""
     name, offered = plan.settings.data, plan.settings.offered()
     arguments = {key: offered.get(key) for key in datasets.settings_of(name)}
-    paths = [Path(path) for path in (name, arguments.get("test_data"), arguments.get("data_dir")) if path]
+    paths = [Path(path) for path in (name, *arguments.values()) if path and isinstance(path, str)]
     paths += files_read(name, plan.settings.data_dir)
-    stamps = [(path.resolve(), path.is_file() and path.stat().st_mtime_ns) for path in paths]
-    key = (datasets[name], name, repr(arguments), *stamps)
-    if key not in _loaded or (datasets.is_file(name) and Path(name).is_dir()):
-        if len(_loaded) >= SETS_KEPT:
-            del _loaded[next(iter(_loaded))]
-        _loaded[key] = plan.build(datasets, name)
-    require(isinstance(_loaded[key], Data), f"--data {name} must return a pcode.Data.")
-    return _loaded[key]
+    stamps = [(os.path.realpath(path), os.path.isfile(path) and path.stat().st_mtime_ns) for path in paths]  # noqa: PTH113
+    with nullcontext() if is_built_in(datasets[name]) else keeping_fingerprint(datasets[name]) as code:
+        key = (datasets[name], code, name, repr(arguments), *stamps)
+        is_current = key in _loaded and are_unchanged(_loaded[key][2])
+        if not is_current or (datasets.is_file(name) and Path(name).is_dir()):
+            if len(_loaded) >= SETS_KEPT:
+                del _loaded[next(iter(_loaded))]
+            with watching() as reads:
+                data = plan.build(datasets, name)
+            require(isinstance(data, Data), f"--data {name} must return a pcode.Data.")
+            _loaded[key] = data, reads, reads.digests()
+    data, reads, _ = _loaded[key]
+    note(reads.opened - reads.written)
+    return data
 
 
 def split(problem: Problem, plan: Plan) -> Shards:

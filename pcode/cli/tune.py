@@ -4,7 +4,7 @@ import shlex
 from typing import TYPE_CHECKING
 
 from pcode.cli.parser import Parser, importing_torch
-from pcode.cli.sweep import parse
+from pcode.cli.sweep import parse_with_file
 from pcode.transport.environment import current_world
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ Any flag of a run may follow the file, and overrides it."""
 
 
 def main(arguments: list[str]) -> int:
-    file, options = parse(Parser("pcode tune", DESCRIPTION), arguments)
+    file, options = parse_with_file(Parser("pcode tune", DESCRIPTION), arguments)
 
     with importing_torch():
         from pcode import plots
@@ -31,7 +31,7 @@ def main(arguments: list[str]) -> int:
         if not options["dry_run"]:
             command = shlex.join(["pcode", "sweep", str(tuning.file), "--out", str(tuning.file.parent)])
             print(f"Run the winners on fresh seeds with: {command}")
-    return int(not options["dry_run"] and (tuning.winners["status"] == "no winner").any())
+    return int(not options["dry_run"] and tuning.winners["status"].isin(["no winner", "search failed"]).any())
 
 
 def _compact(winners: "pd.DataFrame") -> "pd.DataFrame":

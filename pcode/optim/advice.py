@@ -97,8 +97,8 @@ def require_sound(method: Method, topology: Topology, has_momentum: bool) -> Non
             require(not topology.changes, "On links that change or fail, ticopd needs --edge_fraction, such as 1.")
         case TicopdOnLinks(shared_mask=True):
             require(method.links.one_edge, "--shared_mask needs --one_edge True.")
-        case Docom(hybrid=hybrid) | GtHsgd(hybrid=hybrid):
-            _require_estimate(hybrid.momentum_beta, hybrid.initial_batch_num)
+        case Docom(hybrid=estimate) | GtHsgd(hybrid=estimate):
+            _require_estimate(estimate.momentum_beta, estimate.initial_batch_num)
         case Motef():
             _require_estimate(method.beta, method.initial_batch_num)
         case Dgc():
@@ -183,12 +183,8 @@ def _of_compression(algorithm: Algorithm, network: Network) -> None:
             log.warning("swarm_sgd sends whole values unless --side_length gives the spacing of its lattice.")
 
 
-def _require_estimate(momentum_beta: float | None, initial_batch_num: int | None) -> None:
-    require(
-        momentum_beta is not None and initial_batch_num is not None,
-        "This optimizer needs --momentum_beta, the weight of a fresh gradient (such as 0.1), "
-        "and --initial_batch_num, the batches in its first estimate (such as 10).",
-    )
+def _require_estimate(*values: float | None) -> None:
+    require(None not in values, "This optimizer needs a number, or auto, for --momentum_beta and --initial_batch_num.")
 
 
 def _warn_if_zero(value: float, flag: str, effect: str) -> None:

@@ -25,6 +25,7 @@ class Method(Configurable):
     has_own_code: ClassVar[bool] = False  # for the catalogue: whether it compresses by other means than that or masks
     noisy: ClassVar[bool] = False  # whether --compression_noise acts
     uses_graph: ClassVar[bool] = True
+    uses_weights: ClassVar[bool] = True  # of its links, so that --mixing_weights acts
     # Besides fixed undirected graphs: "changing" ones, "directed" ones whose W keeps the mean, and "unbalanced" ones.
     also_on: ClassVar[tuple[str, ...]] = ()
     is_synchronous: ClassVar[bool] = True

@@ -92,8 +92,7 @@ def validate(values: Mapping[str, Any], extras: Extras) -> Settings:
     read, automatic = {}, {}
     for name, value in values.items():
         where = yaml_file.place_of(values, name)
-        may_be_auto = FLAGS[name].takes_auto if name in FLAGS else name in extras and takes_auto(extras[name])
-        if may_be_auto and isinstance(value, str) and value.strip().lower() == AUTO:
+        if isinstance(value, str) and value.strip().lower() == AUTO and takes_auto(name, extras):
             automatic[name] = AUTO
         elif name in FLAGS:
             read[name] = _tidied(name, value)
@@ -108,7 +107,11 @@ def validate(values: Mapping[str, Any], extras: Extras) -> Settings:
         raise _invalid(name, values[name], failure, yaml_file.place_of(values, name)) from None
 
 
-def takes_auto(argument: inspect.Parameter) -> bool:
+def takes_auto(name: str, extras: Extras) -> bool:
+    """Only a number does. For a flag that takes words, "auto" is one of them."""
+    if name in FLAGS or name not in extras:
+        return name in FLAGS and FLAGS[name].takes_auto
+    argument = extras[name]
     return is_number(type(argument.default) if argument.annotation is argument.empty else argument.annotation)
 
 

@@ -15,11 +15,12 @@ from safetensors.torch import load_file
 from pcode.build.devices import device_flags, require_own_gpus, uses_gpu
 from pcode.build.plan import Plan
 from pcode.errors import InputError, RunError, log, require
+from pcode.reads import PACKAGE
 from pcode.runners import signals
 from pcode.runners.result import Result
 from pcode.runners.runner import Runner
 from pcode.runners.watchers import Watcher
-from pcode.runs.identity import PACKAGE, file_digests
+from pcode.runs.identity import file_digests
 from pcode.transport.environment import current_world
 from pcode.transport.hostfile import Host, read_hostfile
 from pcode.transport.launch import Job, Placement

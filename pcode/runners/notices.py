@@ -2,7 +2,7 @@
 
 from pcode.build.assemble import Run
 from pcode.build.auto import auto_values
-from pcode.build.timeline import counts_epochs
+from pcode.build.timeline import counts_epochs, schedule_name
 from pcode.errors import log
 
 FAR_ABOVE = 1.5  # times the starting loss
@@ -15,6 +15,8 @@ def before_training(run: Run) -> None:
         log.warning("This run has a single node, so it sends nothing. Set --n_nodes.")
     if worked_out := plan.settings.plain(plan.auto):
         log.info("Worked out: %s.", " ".join(f"--{name} {value}" for name, value in worked_out.items()))
+    if schedule_name(plan.settings) == "reduce_on_plateau":
+        log.warning("reduce_on_plateau never lowers the step size here, so it is constant. Try custom_multistep.")
     if counts_epochs(run.plan.settings):
         _warn_of_epoch_length(run, "The step size schedule")
 

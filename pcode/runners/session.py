@@ -22,6 +22,7 @@ from pcode.runners.result import Result
 from pcode.runners.watchers import Watcher, dashboards
 from pcode.runs import RunFolder
 from pcode.runs.checkpoints import Checkpointer
+from pcode.runs.identity import identifying
 from pcode.runs.recorder import LogFile, Recorder, logging_on
 from pcode.runs.resume import Start, find_start, start_in
 from pcode.transport.base import AgreedError, Transport
@@ -66,6 +67,7 @@ class _Session:
         if self._recorder:
             self._folder = self._recorder.folder
             cleanup.callback(self._recorder.release)
+            self._identity = cleanup.enter_context(identifying(plan))
 
     def run(self, kind: Callable[..., Run], watcher: Watcher, log_file: LogFile, collect: bool) -> Result:
         announce_unused(self._plan)
@@ -133,7 +135,7 @@ class _Session:
         loop = Loop(run)
         notices.before_training(run)
         if self._recorder:
-            self._recorder.begin(run.plan)
+            self._recorder.begin(run.plan, self._identity, start.record)
             log_file.write_to(self._recorder.folder.log_path)
         latest = start.checkpoint if start.checkpoint and start.checkpoint.name.startswith("step") else None
         outputs = Outputs(run, self._folder, checkpointer, latest)

@@ -1,14 +1,14 @@
-"""What a result depends on besides the settings: the files that they name, and the code that runs."""
+"""What a result depends on besides the settings: the code that runs, the files it reads, and objects in memory."""
 
 import functools
-import hashlib
-import inspect
-import marshal
+import os
 import platform
 import re
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -17,33 +17,88 @@ import numpy as np
 import torch
 
 from pcode.build.plan import REGISTRIES, Plan
-from pcode.build.plugins import code_of
+from pcode.fingerprint import fingerprint, keeping_fingerprint, without_comments
 from pcode.optim import algorithms
+from pcode.problems.problem import trainable
 from pcode.problems.samples import TensorSamples
+from pcode.reads import PACKAGE, Digests, Reads, digest, digest_of_path, note, remembered, watching
 from pcode.registry import is_built_in
 from pcode.workloads.recommenders.ratings import files_read
 
-PACKAGE = Path(__file__).parent.parent
 _NO_PART_OF_A_RUN = ("cli", "experiments", "plots", "gp")
+_BESIDE_PLUGIN = "{plugin}"  # starts a path that moves with the first plugin
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Of a run that is under way."""
+
+    plan: Plan
+    code: str
+    in_memory: dict[str, str]
+    start: str | None
+    reads: Reads
+
+    def files_read(self) -> Digests:
+        """So far. Paths within the project are relative, so that they hold after it has moved."""
+        anchors = {Path.cwd(): ""} | ({_plugin_folder(self.plan.settings.plugin): _BESIDE_PLUGIN})
+        found = {}
+        for name, value in self.reads.digests().items():
+            anchor = next((each for each in reversed(anchors) if each and Path(name).is_relative_to(each)), None)
+            found[str(Path(anchors[anchor], Path(name).relative_to(anchor))) if anchor else name] = value
+        return found
+
+
+@contextmanager
+def identifying(plan: Plan) -> Iterator[Identity]:
+    """Around a run: it watches what is read, and lets no change that the run makes to users' objects count."""
+    with ExitStack() as stack:
+        for factory in _in_memory_parts(plan):
+            stack.enter_context(keeping_fingerprint(factory))
+        if problem := plan.objects.get("problem"):
+            stack.enter_context(keeping_fingerprint(problem, trainable(problem.model)))
+        reads = stack.enter_context(watching())
+        identity = Identity(plan, code_version(plan), problem_digests(plan), start_digest(plan), reads)
+        note(_named_by_users_flags(plan))
+        yield identity
 
 
 def code_version(plan: Plan) -> str:
     """Changes with the code of this run, but not with that of other algorithms or of plugins that it does not use."""
-    factories = [registry[name] for registry, name in plan.parts] + algorithms.forms(plan.settings.optimizer)[1:]
+    factories = _factories(plan)
     chosen = {factory.__module__ for factory in factories}
     defining = {registry[name].__module__ for registry in REGISTRIES for name in registry}
-    pieces, covered = [_shared_code()], set()
+    pieces = [_shared_code()]
     for plugin in plan.plugins:
         modules = {plugin.module, *plugin.imported}
-        if modules & chosen or not modules & defining:
-            pieces += code_of(plugin)
-            covered |= modules
-    for factory in factories:
-        if factory.__module__.startswith("pcode.optim."):
-            pieces += _algorithm_code(factory.__module__)
-        elif not is_built_in(factory) and factory.__module__ not in covered:
-            pieces.append(_source_of(factory))
-    return _digest(pieces)[:12]
+        pieces += plugin.code if modules & chosen or not modules & defining else []
+    for base in (base for factory in factories for base in getattr(factory, "__mro__", ())):
+        pieces += _algorithm_code(base.__module__) if re.fullmatch(r"pcode\.optim\.\w+\.\w+", base.__module__) else []
+    return digest([*pieces, *(fingerprint(factory).encode() for factory in _in_memory_parts(plan))])[:12]
+
+
+def changed_files(record: Mapping[str, Any], plugins: Any) -> dict[str, bool]:
+    """Those that a stored run read and that are no longer the same, each with whether it is still there."""
+    changed = {}
+    for name, before in record.get("read", {}).items():
+        path = Path(name.replace(_BESIDE_PLUGIN, str(_plugin_folder(plugins) or ""), 1))
+        now = digest_of_path(path) or digest_of_path(Path(record.get("directory", ""), path))
+        if now != before:
+            changed[os.path.relpath(path)] = bool(now)
+    return changed
+
+
+def problem_digests(plan: Plan) -> dict[str, str]:
+    """Of a Problem in memory. Its trainable weights are left out: like a seed, they are only where a run starts."""
+    if not (problem := plan.objects.get("problem")):
+        return {}
+    frozen = [weights for weights in problem.model.parameters() if not weights.requires_grad]
+    return {"problem": fingerprint(problem, trainable(problem.model)), "frozen weights": fingerprint(frozen)}
+
+
+def start_digest(plan: Plan) -> str | None:
+    problem = plan.objects.get("problem")
+    return fingerprint(trainable(problem.model)) if problem else None
 
 
 def file_digests(plan: Plan) -> dict[str, str]:
@@ -56,7 +111,7 @@ def file_digests(plan: Plan) -> dict[str, str]:
         paths["model_dir"] = settings.model_dir
     digests = {flag: _digest_of_path(Path(path), by_content=flag == "model_dir") for flag, path in paths.items()}
     if "data_dir" in plan.used and (ratings := files_read(settings.data, settings.data_dir)):
-        digests["data_dir"] = _digest(_digest_of_path(path, True).encode() for path in ratings)
+        digests["data_dir"] = digest(_digest_of_path(path, True).encode() for path in ratings)
     return digests
 
 
@@ -71,7 +126,7 @@ def object_digests(plan: Plan) -> dict[str, str]:
     if "graph_topology" in plan.objects:
         weights = None if plan.topology.is_complete else plan.topology.weights
         arrays["graph_topology"] = [] if weights is None else [weights.indptr, weights.indices, weights.data.round(12)]
-    return {name: _digest(map(_bytes_of, parts))[:16] for name, parts in arrays.items()}
+    return {name: digest(map(_bytes_of, parts))[:16] for name, parts in arrays.items()}
 
 
 def _bytes_of(values: Any) -> bytes:
@@ -100,48 +155,51 @@ def _git_commit() -> str | None:
         return None
 
 
+def _factories(plan: Plan) -> list[Any]:
+    return [registry[name] for registry, name in plan.parts] + algorithms.forms(plan.settings.optimizer)[1:]
+
+
+def _in_memory_parts(plan: Plan) -> list[Any]:
+    """Those from a script or a notebook, which have no file to go by."""
+    loaded = {module for plugin in plan.plugins for module in (plugin.module, *plugin.imported)}
+    return [each for each in _factories(plan) if not is_built_in(each) and each.__module__ not in loaded]
+
+
+def _named_by_users_flags(plan: Plan) -> list[str]:
+    """A library may read these without Python's `open`. An algorithm's are more likely to be written than read."""
+    parts = [(registry, name) for registry, name in plan.parts if registry is not algorithms]
+    flags = (flag for registry, name in parts if not is_built_in(registry[name]) for flag in registry.settings_of(name))
+    return [str(value) for flag in flags if isinstance(value := getattr(plan.settings, flag, None), str | Path)]
+
+
+def _plugin_folder(plugins: Any) -> Path | None:
+    return Path(plugins[0]).expanduser().resolve().parent if plugins else None
+
+
 @functools.cache
 def _shared_code() -> bytes:
     """Read once, since this process goes on running the code that it imported."""
     names = {file.relative_to(PACKAGE).parts: file for file in sorted(PACKAGE.rglob("*.py"))}
-    shared = (
-        f for parts, f in names.items() if parts[0] not in _NO_PART_OF_A_RUN and (parts[0], len(parts)) != ("optim", 3)
-    )
-    return _digest(file.read_bytes() for file in shared).encode()
+    sources = [
+        file.read_bytes()
+        for parts, file in names.items()
+        if parts[0] not in _NO_PART_OF_A_RUN and (parts[0], len(parts)) != ("optim", 3)
+    ]
+    return remembered(f"{sys.version} {digest(sources)}", lambda: digest(map(without_comments, sources))).encode()
 
 
 @functools.cache
 def _algorithm_code(module: str) -> list[bytes]:
     source = Path(str(sys.modules[module].__file__)).read_bytes()
     imported = re.findall(r"^from (pcode\.optim\.\w+\.\w+) import", source.decode(), re.MULTILINE)
-    return [source, *(piece for other in imported for piece in _algorithm_code(other))]
-
-
-def _source_of(factory: Any) -> bytes:
-    """Of a part from a script or a notebook, where a class has no source of its own but its methods do."""
-    owners = [base for base in getattr(factory, "__mro__", ()) if not is_built_in(base)]
-    functions = [f for owner in owners for f in vars(owner).values() if inspect.isfunction(f)] or [factory]
-    try:
-        return "".join(map(inspect.getsource, functions)).encode()
-    except (OSError, TypeError):
-        return b"".join(marshal.dumps(f.__code__) for f in functions if hasattr(f, "__code__"))
+    return [without_comments(source), *(piece for other in imported for piece in _algorithm_code(other))]
 
 
 def _digest_of_path(path: Path, by_content: bool) -> str:
     if not path.is_dir():
-        return _digest_of_file(path.resolve(), path.stat().st_mtime_ns, path.stat().st_size) if path.exists() else ""
+        return digest_of_path(path)
     files = sorted(
         file for file in (path.glob("local_model_*.pth") if by_content else path.rglob("*")) if file.is_file()
     )
-    marks = (_digest_of_path(file, True) if by_content else file.stat().st_size for file in files)
-    return _digest(f"{file.relative_to(path)} {mark}".encode() for file, mark in zip(files, marks, strict=True))
-
-
-@functools.cache
-def _digest_of_file(path: Path, modified: int, size: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _digest(pieces: Iterable[bytes]) -> str:
-    return hashlib.sha256(b"".join(hashlib.sha256(piece).digest() for piece in pieces)).hexdigest()
+    marks = (digest_of_path(file) if by_content else file.stat().st_size for file in files)
+    return digest(f"{file.relative_to(path)} {mark}".encode() for file, mark in zip(files, marks, strict=True))

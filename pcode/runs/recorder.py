@@ -3,18 +3,20 @@
 import logging
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from pcode.build.method import uses_graph
 from pcode.build.plan import Plan
 from pcode.errors import InputError, log, require
 from pcode.runs import RunFolder
 from pcode.runs.folder import ENDED
-from pcode.runs.identity import code_version, file_digests, object_digests, provenance
+from pcode.runs.identity import Identity, file_digests, object_digests, provenance
 
+QUICK_SPECTRUM = 1024  # nodes, up to which the spectral gap is recorded
 NEEDS_FOLDER = ("checkpoint_every", "save_all_models", "save_some_models", "log_steps", "tensorboard", "max_restarts")
 
 
@@ -58,17 +60,25 @@ class Recorder:
             raise InputError(f"Cannot write to {folder.path}: {error.strerror}. Choose another --out.") from None
         require(is_ours, f"{folder.path} is in use by {folder.lease.holder() or 'another run'}. Choose another --out.")
 
-    def begin(self, plan: Plan) -> None:
-        self._made = []
+    def begin(self, plan: Plan, identity: Identity, before: Mapping[str, Any] | None = None) -> None:
+        """`before` is the record of the run whose checkpoint this one goes on from."""
+        self._made, self._identity, before = [], identity, before or {}
+        in_memory = {
+            name: _joined(before.get("in_memory", {}).get(name), now) for name, now in identity.in_memory.items()
+        }
         self._record = {
             "status": "running",
             "error": None,
             "started": _now(),
             **provenance(),
-            "code_version": code_version(plan),
+            "code_version": _joined(before.get("code_version"), identity.code),
             "directory": str(Path.cwd()),
             "files": file_digests(plan),
             "objects": object_digests(plan),
+            "in_memory": in_memory,
+            "start": identity.start,
+            "read": identity.files_read() or before.get("read", {}),
+            "spectral_gap": _spectral_gap(plan),
             "given": sorted(plan.given),
             "auto": sorted(plan.auto | plan.open),
             "used": list(plan.settings.plain(plan.used)),
@@ -81,7 +91,8 @@ class Recorder:
             return
         length = len(self.folder.metrics_path.read_text(encoding="utf-8")) if status in ENDED else None
         ending = {"ended": _now(), "evaluations": evaluations, "metrics_length": length}
-        self.folder.write_record({**self._record, "status": status, "error": error, **ending})
+        read = self._identity.files_read() | self._record["read"]  # as each was first, should it change during the run
+        self.folder.write_record({**self._record, "status": status, "error": error, "read": read, **ending})
         self._record = {}  # whatever goes wrong after this, the outcome stands
 
     def release(self) -> None:
@@ -122,6 +133,20 @@ def logging_on(rank: int) -> Iterator[LogFile]:
     finally:
         log.removeHandler(file)
         log.setLevel(level)
+
+
+def _joined(before: str | None, now: str) -> str:
+    """A run that went on under another version is of neither, and so is never averaged with runs of either.
+
+    >>> _joined(None, "b"), _joined("a", "b"), _joined("a+b", "b")
+    ('b', 'a+b', 'a+b')
+    """
+    return now if not before else before if before.endswith(now) else f"{before}+{now}"
+
+
+def _spectral_gap(plan: Plan) -> float | None:
+    is_known = plan.topology.is_complete or plan.topology.n <= QUICK_SPECTRUM
+    return float(f"{plan.topology.spectral_gap:.6g}") if is_known and uses_graph(plan.settings) else None
 
 
 def _plain(name: str) -> str:

@@ -10,13 +10,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pcode.build.plan import Plan, objects_among
+from pcode.build.timeline import Rates, Timeline
 from pcode.errors import InputError, log, require
 from pcode.parameters import FLAGS, Settings, result_settings
 from pcode.parameters.reading import AUTO, canonical, layered, validate, with_config
 from pcode.runs import checkpoints
 from pcode.runs.folder import ENDED, RunFolder
-from pcode.runs.identity import code_version, file_digests, object_digests
+from pcode.runs.identity import changed_files, code_version, file_digests, object_digests, problem_digests
 
 BUDGETS = ("num_epochs", "num_iterations", "max_bits", "target_value", "target_metric", "evaluate")
 PATHS = ("data", "test_data", "graph_topology", "data_dir", "model_dir")
@@ -41,6 +44,7 @@ class Start:
 
     checkpoint: Path | None = None
     manifest: checkpoints.Manifest = field(default_factory=dict)
+    record: Mapping[str, Any] | None = None  # of the run that saved it
     is_over: bool = False  # whether the folder holds this very run, ended
     as_begun: dict[str, Any] = field(default_factory=dict)  # flags that it does not use, or that are left to pcode
     auto: frozenset[str] = frozenset()  # of those flags, the ones that were worked out
@@ -120,21 +124,48 @@ def start_in(plan: Plan, source: RunFolder, may_start_anew: bool = False) -> Sta
     changes = _smaller_budgets(record, plan.settings, start.manifest) + changed_settings(record, plan)
     objects, before = object_digests(plan), record.get("objects", {})
     changes += [f"the {name} in memory" for name in {**objects, **before} if objects.get(name) != before.get(name)]
+    now, then = problem_digests(plan), record.get("in_memory", {})
+    edited = {name for name in now.keys() & then.keys() if not then[name].endswith(now[name])}
+    changes += ["the frozen weights of the model"] * ("frozen weights" in edited)
+    if start.checkpoint and not changes:
+        changed = changed_files(record, plan.settings.plugin)
+        changes += [f"the contents of {path}" for path, is_there in changed.items() if is_there]
     require(
         not changes,
         f"{source.path} holds a run with other settings: {'; '.join(changes)}. "
         "Only the budget may grow. To start afresh, leave out --resume and choose another --out.",
     )
     require(start.checkpoint or may_start_anew, f"{source.path} has no whole checkpoint to go on from.")
-    if record.get("code_version") != code_version(plan):
-        log.warning("The code has changed since the run in %s began.", source.path)
+    has_new_code = not str(record.get("code_version")).endswith(code_version(plan))
+    if has_new_code or edited:
+        log.warning(
+            "The %s has changed since the run in %s began. From here on it is marked as a run of both versions.",
+            *("code" if has_new_code else "problem", source.path),
+        )
     if record["status"] not in ENDED:
         log.warning("Going on with the run in %s from step %d.", source.path, start.manifest.get("step", 0))
     if not start.checkpoint and record["status"] not in ENDED:
         return start
     left = {name: value for name, value in _left_to_pcode(record, plan).items() if value != AUTO}
     auto = frozenset(left.keys() & record.get("auto", ()))
-    return replace(start, as_begun=_unused_as_begun(record, plan) | left, auto=auto)
+    return replace(start, as_begun=_unused_as_begun(record, plan) | left, auto=auto, record=record)
+
+
+def equals_unbroken_run(plan: Plan, shorter: RunFolder) -> bool:
+    """Whether going on from the last checkpoint ends where a new run would: no schedule depends on the budget."""
+    if not (found := checkpoints.latest_good(shorter.checkpoints_path)):
+        return False
+    settings, manifest = plan.settings, found[1]
+    first = Timeline(**manifest["timeline"])
+    fresh = Timeline.of(settings, first.steps_per_epoch)
+    if fresh.steps_per_epoch != first.steps_per_epoch and manifest.get("counts_epochs", True):
+        return False
+    before, after, unbroken = (
+        Rates(settings, each, plan.topology, settings.node_batch_size)
+        for each in (first, first.lengthened(settings), fresh)
+    )
+    steps = np.linspace(1, fresh.steps, 1000).astype(int).tolist()
+    return all(np.array_equal((before if step <= first.steps else after).at(step), unbroken.at(step)) for step in steps)
 
 
 def changed_settings(record: Mapping[str, Any], plan: Plan) -> list[str]:
@@ -145,6 +176,8 @@ def changed_settings(record: Mapping[str, Any], plan: Plan) -> list[str]:
         before = stored.get(name, Settings.plain_default(name))
         if name in files and name in record.get("files", {}):
             changes += [f"the contents of {now[name]} (--{name})"] if files[name] != record["files"][name] else []
+        elif name not in stored and name not in FLAGS and name not in plan.given:
+            continue  # a setting that the method has gained since
         elif name in acting and before != now.get(name) and _must_stay(name):
             changes.append(f"--{name} {before} → {now.get(name)}")
     return changes

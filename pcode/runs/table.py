@@ -1,11 +1,13 @@
 """Every run below a folder, as one DataFrame."""
 
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pcode.errors import InputError, log
+from pcode.reads import digest
 from pcode.runs.folder import AXES, Row, RunFolder
 
 if TYPE_CHECKING:
@@ -14,38 +16,28 @@ if TYPE_CHECKING:
 _ALWAYS = ("graph_topology", "partition_data", "comm_op")
 
 
-def load(folder: str | os.PathLike) -> "pd.DataFrame":
+def load(folder: str | os.PathLike, *others: str | os.PathLike) -> "pd.DataFrame":
     """A row for each evaluation of each run: `run`, `method`, `status`, the axes, the metrics and the settings.
 
     A setting that a run does not use is NaN there. A run that has no evaluation yet has one row without metrics.
-    `attrs["settings"]` lists the columns that are settings. No plugin is loaded.
+    `attrs["settings"]` lists the columns that are settings. No plugin is loaded. With several folders, each `run`
+    starts with its own.
     """
     import pandas as pd
 
-    root = Path(folder).expanduser()
-    if not root.is_dir():
-        raise InputError(f"{root} is not a folder. Give the --out of a run or a sweep.")
-    paths, found = list(run_folders(root)), []
-    for path in paths:
-        try:
-            record, rows = RunFolder(path).read_record(), RunFolder(path).read_metrics()
-        except InputError as error:
-            if len(paths) == 1:
-                raise
-            log.warning("%s That run is left out.", error)
-            continue
-        if len(rows) < record.get("evaluations", 0):
-            log.warning("%s has lost rows of its metrics.csv. --resume restores them from a checkpoint.", path)
-        name = path.relative_to(root).as_posix() if path != root else root.name
-        found.append((_position(path, record), _description(name, record), rows or [{}]))
-    if not found:
-        raise InputError(f"There is no run below {root}: no readable run.json was found.")
-    _, described, evaluations = zip(*sorted(found, key=lambda run: run[0]), strict=True)
+    found: dict[Path, tuple[dict[str, Any], list[Row]]] = {}
+    for root in (Path(each).expanduser() for each in (folder, *others)):
+        for path, record, rows in _runs_below(root):
+            name = path.as_posix() if others else path.relative_to(root).as_posix() if path != root else root.name
+            found.setdefault(path.resolve(), (_description(name, record), rows or [{}]))
+    described, evaluations = zip(*found.values(), strict=True)
     metrics, runs = as_frame([row for rows in evaluations for row in rows]), pd.DataFrame(described)
     runs = runs.rename(columns={name: f"{name}_setting" for name in runs if name in metrics})
     runs = runs.take(runs.index.repeat(list(map(len, evaluations)))).reset_index(drop=True)
     table = pd.concat([runs.iloc[:, :4], metrics, runs.iloc[:, 4:]], axis=1)
-    table.attrs["settings"] = list(runs.columns[4:])
+    about = [name for name in runs if name.startswith(" ")]  # these are no settings, and yield to a flag of their name
+    table = table.drop(columns=about).assign(**{name[1:]: table[name] for name in about if name[1:] not in table})
+    table.attrs["settings"] = [name for name in runs.columns[4:] if name not in about]
     return table
 
 
@@ -62,6 +54,34 @@ def run_folders(root: Path) -> Iterator[Path]:
         if "run.json" in files:
             subfolders[:] = [name for name in subfolders if name != "checkpoint"]
             yield Path(folder)
+
+
+def _runs_below(root: Path) -> list[tuple[Path, dict[str, Any], list[Row]]]:
+    if not root.is_dir():
+        raise InputError(f"{root} is not a folder. Give the --out of a run or a sweep.")
+    paths, found = list(run_folders(root)), []
+    for path in paths:
+        try:
+            record, rows = RunFolder(path).read_record(), RunFolder(path).read_metrics()
+        except InputError as error:
+            if len(paths) == 1:
+                raise
+            log.warning("%s That run is left out.", error)
+            continue
+        if len(rows) < record.get("evaluations", 0):
+            log.warning("%s has lost rows of its metrics.csv. Its sweep, or --resume, restores them.", path)
+        found.append((path, record, rows))
+    if not found:
+        raise InputError(f"There is no run below {root}: no readable run.json was found.")
+    return sorted(found, key=lambda run: _position(*run[:2]))
+
+
+def _data_version(record: dict[str, Any]) -> str | None:
+    """Of the files and the objects that a run had, but for its starting rows and models."""
+    digests = {*record.get("read", {}).values(), *record.get("in_memory", {}).values()}
+    for kind in ("files", "objects"):
+        digests |= {value for name, value in record.get(kind, {}).items() if name not in ("model_dir", "initial")}
+    return digest(sorted(str(each).encode() for each in digests))[:8] if digests else None
 
 
 def _position(path: Path, record: dict[str, Any]) -> tuple[tuple[str, ...], int]:
@@ -81,7 +101,14 @@ def _description(name: str, record: dict[str, Any]) -> dict[str, Any]:
     used = record.get("used", settings)
     names = [name for name in dict.fromkeys([*used, *record.get("given", ()), *_ALWAYS]) if name != "method"]
     cells = {name: _cell(settings.get(name)) if name in used else None for name in names}
-    return head | {f"{name}_setting" if name in head else name: cell for name, cell in cells.items()}
+    about = {
+        "data_version": _data_version(record),
+        "spectral_gap": record.get("spectral_gap"),
+        "auto": ",".join(record.get("auto", ())) or None,
+        "tuned": json.dumps(record["tuned"]) if record.get("tuned") else None,
+    }
+    own = {f"{name}_setting" if name in head else name: cell for name, cell in cells.items()}
+    return head | own | {f" {name}": value for name, value in about.items() if value is not None}
 
 
 def _cell(value: Any) -> Any:

@@ -80,7 +80,7 @@ def test_an_edited_plugin_runs_again_and_its_old_run_is_kept_aside(out, tmp_path
 
 def test_a_run_that_started_after_an_edit_does_not_pass_for_the_earlier_code(out, tmp_path):
     plugin = tmp_path / "lazy.py"
-    editing = LAZY + "        with open(__file__, 'a') as own:\n            own.write('#' * (lr == 1))\n"
+    editing = LAZY + "        with open(__file__, 'a') as own:\n            own.write('edited = True\\n' * (lr == 1))\n"
     sweep = {"base": BASE | {"plugin": write(plugin, editing)}, "methods": ["lazy"], "grid": {"lr": [1, 0.1]}}
     assert run_sweep(sweep, out)["code_version"].nunique() == 2
     write(plugin, editing)

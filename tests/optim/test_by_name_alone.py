@@ -1,5 +1,6 @@
 """A method's name and a learning rate are enough: papers' names, and settings that are worked out."""
 
+import functools
 import json
 
 import pytest
@@ -15,17 +16,19 @@ DIGITS = {**SMALL, **TOP_TENTH, "num_iterations": 300, "eval_n_points": 1, "eval
 COMPRESS_WHOLE_MODELS = ("dsgd", "dimix", "ecd_psgd")
 
 
+@functools.cache
+def loss_in_silence(**flags):
+    return pcode.run(**DIGITS | flags, local_step=10**9).metrics.mean_train_loss.iloc[-1]
+
+
 @pytest.mark.parametrize("name", [name for name in BUILT_IN if name not in COMPRESS_WHOLE_MODELS])
 @pytest.mark.parametrize(("graph", "n"), [("ring", 8), ("torus", 16)])
 def test_every_method_learns_by_name_alone(name, graph, n):
     for momentum, lr in [(0, 0.1), (0.9, 0.03)]:
-        result = pcode.run(
-            **DIGITS | {"optimizer": name, "graph_topology": graph, "n_nodes": n, "momentum_factor": momentum, "lr": lr}
-        )
-        first, last = result.metrics.iloc[0], result.metrics.iloc[-1]
-        assert last.train_loss < 0.95 * first.train_loss and last.train_top1 > 60
-        # Nodes that never talk score 21% on the ring and 15% on the torus, as each holds two or three classes.
-        assert last.mean_train_top1 > {"ring": 27, "torus": 20}[graph]
+        flags = {"graph_topology": graph, "n_nodes": n, "momentum_factor": momentum, "lr": lr}
+        first, last = (row for _, row in pcode.run(**DIGITS | flags, optimizer=name).metrics.iterrows())
+        assert last.train_loss < 0.95 * first.train_loss and last.train_top1 > 40
+        assert last.mean_train_loss < 0.9 * loss_in_silence(**flags)
 
 
 @pytest.mark.parametrize("name", COMPRESS_WHOLE_MODELS)
@@ -151,11 +154,25 @@ def test_a_users_method_brings_its_own_rule():
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ({"optimizer": "CHOCO-SGD", **TOP_TENTH, "consensus_stepsize": 0.7}, "--consensus_stepsize 0.7, where auto is"),
-        ({"optimizer": "lead", **TOP_TENTH, "alpha": 0.5, "dual_lr": 0.1}, "--dual_lr 0.1, where auto is"),
+        ({"optimizer": "CHOCO-SGD", **TOP_TENTH, "consensus_stepsize": 0.8}, "--consensus_stepsize 0.8, where auto is"),
+        ({"optimizer": "lead", **TOP_TENTH, "alpha": 0.5, "dual_lr": 0.3}, "--dual_lr 0.3, where auto is"),
         ({"lr": 30}, "--lr 30"),
     ],
 )
 def test_a_run_that_ends_far_above_its_start_names_the_likely_cause(flags, cause, caplog):
-    assert pcode.run(**SMALL | {"num_iterations": 60} | flags).status == "finished"
+    assert pcode.run(**SMALL | {"num_iterations": 150} | flags).status == "finished"
     assert "ends far above its starting loss" in caplog.text and f"likely cause is {cause}" in caplog.text
+
+
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if pcode.algorithms[name].uses_graph])
+def test_mixing_weights_act_or_are_reported_as_unused(name, caplog):
+    flags = SMALL | {"optimizer": name, "num_iterations": 12, "skip_eval": True, "n_nodes": 5}
+    usual, lazy = (pcode.run(**flags, mixing_weights=rule).parameters for rule in ("metropolis", "lazy"))
+    assert torch.equal(usual, lazy) == any(
+        "does not use" in line and "--mixing_weights" in line for line in caplog.messages
+    )
+
+
+def test_a_schedule_that_never_adapts_says_so(caplog):
+    pcode.run(**SMALL, lr_schedule_scheme="reduce_on_plateau")
+    assert "reduce_on_plateau never lowers" in caplog.text

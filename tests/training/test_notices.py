@@ -7,13 +7,13 @@ import pcode
 from pcode.runners.evaluation import Evaluator
 
 
-def test_a_consensus_step_left_at_its_default_is_named_before_and_after_it_diverges(caplog):
+def test_a_consensus_step_that_diverges_is_named_and_one_left_unset_does_not(caplog):
     flags = SMALL | CHOCO | {"n_nodes": 8, "lr": 0.001, "num_iterations": 2000}
     del flags["consensus_stepsize"]
-    assert pcode.run(**flags).status == "diverged"
-    assert "(δ = 0.1). Try 0.2." in caplog.text and "smaller --lr or --consensus_stepsize." in caplog.text
+    assert pcode.run(**flags, consensus_stepsize=0.9).status == "diverged"
+    assert "likely cause is --consensus_stepsize 0.9, where auto is 0.15." in caplog.text
     caplog.clear()
-    assert pcode.run(**flags, consensus_stepsize=0.2).status == "finished" and "consensus_stepsize" not in caplog.text
+    assert pcode.run(**flags).status == "finished" and "Worked out: --consensus_stepsize 0.15." in caplog.text
 
 
 @pytest.mark.parametrize("n_nodes", [None, 1])

@@ -2,7 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,12 +12,12 @@ from pcode.experiments.sweep import disk
 from pcode.experiments.sweep.crews.base import Crew
 from pcode.experiments.sweep.crews.choose import with_crew
 from pcode.experiments.sweep.expand import expand
-from pcode.experiments.sweep.file import Source, allowed, read_sweep
+from pcode.experiments.sweep.file import Flags, Source, Sweep, allowed, read_sweep
 from pcode.experiments.sweep.notices import Notices
 from pcode.experiments.sweep.progress import Progress
 from pcode.experiments.sweep.shelf import Shelf
+from pcode.experiments.sweep.stored import NEW_CODE
 from pcode.experiments.sweep.tasks import Task, make_tasks
-from pcode.runs.folder import ENDED
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,6 +30,8 @@ def run_sweep(
     *,
     slurm: Mapping[str, Any] | None = None,
     dry_run: bool = False,
+    seeds: Iterable[int] | None = None,
+    keep_old_results: bool = False,
     **flags: Any,
 ) -> "pd.DataFrame":
     """Do those runs of a sweep that `out` lacks, and return the table of `pcode.load` for exactly its runs.
@@ -37,7 +40,10 @@ def run_sweep(
     out: the folder. Unset: runs/NAME for the file NAME.yaml, and runs/sweep for a dict.
     jobs: runs at once. Unset: one; on Slurm, as many as it allows.
     slurm: options of sbatch, such as {"partition": "gpu", "time": 120}, to do the runs there.
-    dry_run: check the runs and write nothing. The table then has a row for each run, with its present status.
+    dry_run: check the runs and write nothing. The table then has a row for each run, with its present status and
+        `why` it is due.
+    seeds: in place of the sweep's.
+    keep_old_results: let runs that have ended stand though the code has changed, as after an upgrade.
     flags: those of a run, which override the sweep's.
 
     A run that fails or diverges raises nothing: the column `status` tells. Under mpirun, call it on every rank.
@@ -45,26 +51,43 @@ def run_sweep(
     folder = folder_for(sweep, out)
 
     def work(crew: Crew) -> "pd.DataFrame":
-        contents, notices = read_sweep(sweep), Notices()
+        contents = read_sweep(sweep).with_seeds(seeds, flags)
         require(
             not contents.tune and not any(method.search for method in contents.methods.values()),
             "This sweep has `tune` or `search` entries, which are for the tuner. Run it with: pcode tune",
         )
-        shelf = Shelf(folder, make_tasks(expand(contents, allowed(flags)), folder, notices))
+        notices = Notices()
+        shelf = shelf_of(contents, allowed(flags), folder, notices, keep_old_results)
         notices.announce_unused()
-        missing = [task for task in shelf.distinct if shelf.status(task) not in ENDED]
-        needed = disk.estimate(missing, crew.size, with_data=not dry_run)
-        room = f", in about {disk.in_words(needed)} of {folder}{' besides checkpoints and models' * dry_run}"
-        log.info("%d of %d runs to do%s.", len(missing), len(shelf.distinct), room * bool(missing))
-        disk.warn_if_short(folder, needed)
-        if dry_run:
-            return _listing(shelf)
-        shelf.open()
-        _complete(crew, missing, len(shelf.distinct), notices)
-        shelf.close()
-        return shelf.table()
+        _announce(shelf, crew, dry_run)
+        return _listing(shelf) if dry_run else fill(shelf, crew, notices)
 
     return with_crew(work, folder, jobs, slurm)
+
+
+def shelf_of(sweep: Sweep, overrides: Flags, folder: Path, notices: Notices, keeps_old: bool) -> Shelf:
+    tasks = make_tasks(expand(sweep, overrides), folder, notices)
+    return Shelf(folder, [replace(task, tuned=sweep.tuning_of(task.label, task.settings)) for task in tasks], keeps_old)
+
+
+def fill(shelf: Shelf, crew: Crew, notices: Notices) -> "pd.DataFrame":
+    """Do the runs that are due."""
+    shelf.open()
+    _complete(crew, shelf.due(), len(shelf.distinct), notices)
+    shelf.close()
+    return shelf.table()
+
+
+def _announce(shelf: Shelf, crew: Crew, dry_run: bool) -> None:
+    needed = disk.estimate(shelf.due(), crew.size, with_data=not dry_run)
+    if any(shelf.why_due(task).endswith("is gone") for task in shelf.distinct):
+        shelf.look()  # the estimate has loaded the data, and may have downloaded it again
+    reasons = Counter(why for task in shelf.distinct if (why := shelf.why_due(task)))
+    room = f", in about {disk.in_words(needed)} of {shelf.out}{' besides checkpoints and models' * dry_run}"
+    log.info("%d of %d runs to do%s.", reasons.total(), len(shelf.distinct), room * bool(reasons))
+    if reasons[NEW_CODE]:
+        log.info("The code of %d has changed. --keep_old_results True would keep their results.", reasons[NEW_CODE])
+    disk.warn_if_short(shelf.out, needed)
 
 
 def folder_for(source: Source, out: str | os.PathLike | None) -> Path:
@@ -98,10 +121,11 @@ def _listing(shelf: Shelf) -> "pd.DataFrame":
             "method": task.label,
             **task.varied,
             "status": shelf.status(task),
+            "why": shelf.why_due(task),
             "run": task.path.relative_to(shelf.out).as_posix(),
         }
         for task in shelf.shown
     ]
     table = pd.DataFrame(rows, dtype=object)
-    last = ["manual_seed", "status", "run"]
+    last = ["manual_seed", "status", "why", "run"]
     return table[[*(name for name in table if name not in last), *last]]

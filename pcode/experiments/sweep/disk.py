@@ -29,7 +29,7 @@ def estimate(tasks: list[Task], at_once: int, with_data: bool) -> int:
         alike = repr({**task.flags, "manual_seed": None})
         if alike not in known:
             with hushed():
-                plan = make_plan(task.flags)
+                plan = make_plan(task.flags | task.objects)
                 problem = repr(plan.settings.plain(_of_problem(plan)))
                 if problem not in sizes:
                     sizes[problem] = _size(plan, task.label) if with_data else (0, 0)

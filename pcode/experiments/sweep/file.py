@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from pcode.build.plan import RUNS_PROGRAMS
 from pcode.errors import InputError, did_you_mean, require
@@ -20,7 +20,7 @@ from pcode.parameters.yaml_file import place_of, read_yaml
 VERSION = 1
 MOST_FILES = 20  # in a chain of `extends`
 MOST_RULES = 500  # under `exclude`
-SECTIONS = ("version", "extends", "base", "methods", "grid", "exclude", "seeds", "tune")
+SECTIONS = ("version", "extends", "base", "methods", "grid", "exclude", "seeds", "tune", "tuned", "beside")
 _NOT_IN_A_SWEEP = {
     "out": "Give the sweep's folder with --out",
     "checkpoint_dir": "Give the sweep's folder with --out",
@@ -43,6 +43,22 @@ class Method:
     flags: Flags = field(default_factory=Flags)
     grid: Grid = field(default_factory=dict)
     search: Flags = field(default_factory=Flags)  # for the tuner
+    is_control: bool = False  # a yardstick that `compare` adds, and no rival
+
+
+class _Tuning(BaseModel):
+    """An entry under `tuned`."""
+
+    method: str
+    settings: dict[str, Any]
+    metric: str
+    status: str
+    trials: int
+    budget: str
+    edges: list[str] = []
+    is_control: bool = False
+    target: float | None = None
+    cost: str | None = None
 
 
 @dataclass
@@ -53,6 +69,22 @@ class Sweep:
     exclude: list[Flags] = field(default_factory=list)
     seeds: list[int] = field(default_factory=list)
     tune: Flags = field(default_factory=Flags)
+    tuned: list[dict[str, Any]] = field(default_factory=list)  # how the tuner found each method's settings
+
+    def with_seeds(self, seeds: Iterable[int] | str | None, flags: Mapping[str, Any]) -> "Sweep":
+        """In place of its own, if any are given."""
+        if seeds is None:
+            return self
+        require("manual_seed" not in canonical(flags), "manual_seed and seeds are both set. Keep seeds.")
+        base = part_of(self.base, [name for name in self.base if name != "manual_seed"])
+        return replace(self, base=base, seeds=_seeds(seeds.split(",") if isinstance(seeds, str) else seeds, "--"))
+
+    def tuning_of(self, label: str, settings: Mapping[str, Any]) -> dict[str, Any] | None:
+        """None for settings that the tuner did not find, such as those edited since."""
+        found = (
+            each for each in self.tuned if each["method"] == label and each["settings"].items() <= settings.items()
+        )
+        return next(found, None)
 
 
 def read_sweep(source: Source, through: tuple[Path, ...] = ()) -> Sweep:
@@ -114,8 +146,9 @@ class _Reader:
             self._methods() if "methods" in content else parent.methods,
             inherited | self._grid(section(content, "grid")),
             self._exclusions() if "exclude" in content else parent.exclude,
-            self._seeds() if "seeds" in content else parent.seeds,
+            _seeds(content["seeds"], self._at("seeds")) if "seeds" in content else parent.seeds,
             section(content, "tune") if "tune" in content else parent.tune,
+            self._tunings() if "tuned" in content else parent.tuned,
         )
 
     def _require_known(self) -> None:
@@ -143,6 +176,8 @@ class _Reader:
         if not self._folder:
             return allowed(values)
         flags = beside(allowed(values), self._folder)
+        for name in flags.keys() & set(map(str, values_of(self._content.get("beside", [])))):
+            flags[name] = flags[name] and os.path.normpath(self._folder / str(flags[name]))
         for name in flags.keys() & RUNS_PROGRAMS:
             raise InputError(f"{place_of(flags, name)}{name} chooses what is executed, so give it on the command line.")
         return flags
@@ -194,17 +229,23 @@ class _Reader:
         )
         return [beside(rule, self._folder) if self._folder else canonical(rule) for rule in rules]
 
-    def _seeds(self) -> list[int]:
-        where, listed = self._at("seeds"), self._content["seeds"]
-        is_list = isinstance(listed, Iterable) and not isinstance(listed, str | Mapping)
-        require(is_list, f"{where}seeds takes a list, such as [1, 2, 3].")
+    def _tunings(self) -> list[dict[str, Any]]:
         try:
-            seeds = TypeAdapter(list[Integer]).validate_python(values_of(listed))
+            return [each.model_dump() for each in TypeAdapter(list[_Tuning]).validate_python(self._content["tuned"])]
         except ValidationError:
-            raise InputError(f"{where}seeds must be whole numbers, such as [1, 2, 3].") from None
-        require(seeds, f"{where}seeds is empty. List some, or leave it out.")
-        require(len(set(seeds)) == len(seeds), f"{where}a seed is listed twice. Keep one.")
-        return seeds
+            raise InputError(f"{self._at('tuned')}`tuned` is not as the tuner wrote it. Remove that section.") from None
 
     def _at(self, key: str) -> str:
         return place_of(self._content, key)
+
+
+def _seeds(listed: Any, where: str) -> list[int]:
+    is_list = isinstance(listed, Iterable) and not isinstance(listed, str | Mapping)
+    require(is_list, f"{where}seeds takes a list, such as [1, 2, 3].")
+    try:
+        seeds = TypeAdapter(list[Integer]).validate_python(values_of(listed))
+    except ValidationError:
+        raise InputError(f"{where}seeds must be whole numbers, such as 1,2,3.") from None
+    require(seeds, f"{where}seeds is empty. List some, or leave it out.")
+    require(len(set(seeds)) == len(seeds), f"{where}seeds has a seed listed twice. Keep one.")
+    return seeds

@@ -11,6 +11,7 @@ from pcode.runners.api import carry_out, prepare
 from pcode.runners.watchers import Watcher
 from pcode.runs import RunFolder
 from pcode.runs.folder import ENDED, Row
+from pcode.runs.identity import identifying
 from pcode.runs.recorder import Recorder
 from pcode.runs.resume import find_start
 
@@ -36,7 +37,7 @@ def perform(task: Task) -> Outcome:
         return Outcome(status)
     with hushed() as heard:
         try:
-            plan, placement = prepare(task.flags)
+            plan, placement = prepare(task.all_flags)
             watcher = _Pruner(task.cutoff) if task.cutoff else Watcher()
             return Outcome(carry_out(plan, placement, task.path, watcher, collect=False).status, heard=heard)
         except (InputError, RunError) as error:
@@ -61,12 +62,13 @@ def status_of(task: Task) -> str:
 def failure(task: Task, text: str) -> Outcome:
     """Keep the error in the run's folder, which a run that never began, or was killed, could not do itself."""
     with suppress(InputError, OSError), hushed():
-        plan, recorder = prepare(task.flags, runs_here=False)[0], Recorder(task.path)
+        plan, recorder = prepare(task.all_flags, runs_here=False)[0], Recorder(task.path)
         try:
             recorder.claim()
-            find_start(plan, recorder.folder)  # it refuses a folder that must not be written to
-            recorder.begin(plan)
-            recorder.end("failed", text)
+            start = find_start(plan, recorder.folder)  # it refuses a folder that must not be written to
+            with identifying(plan) as identity:
+                recorder.begin(start.continuing(plan), identity, start.record)
+                recorder.end("failed", text)
             with recorder.folder.log_path.open("a", encoding="utf-8", errors="backslashreplace") as file:
                 print(text, file=file)
         finally:

@@ -1,16 +1,16 @@
 """The folder of a sweep: which runs it shows, and under what labels. Nothing in it is ever deleted."""
 
-import os
 import secrets
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pcode.durable import write_text
 from pcode.errors import InputError, log, require
 from pcode.experiments.sweep.perform import status_of
+from pcode.experiments.sweep.stored import LENGTHS, SUPERSEDED, StoredRun, StoredRuns
 from pcode.experiments.sweep.tasks import Task
 from pcode.runs import AXES, RunFolder, load
 from pcode.runs.folder import ENDED
@@ -18,14 +18,24 @@ from pcode.runs.folder import ENDED
 if TYPE_CHECKING:
     import pandas as pd
 
-SUPERSEDED = ".superseded"  # hidden, so pcode.load passes over it
+_WHY = {"failed": "it failed", "running": "another sweep is running it", "missing": "its run.json cannot be read"}
+
+
+@dataclass(frozen=True)
+class _Finding:
+    run: StoredRun | None  # the one that stands for the task
+    outdated: list[StoredRun]
+    why: str  # the task is due, if it is
 
 
 class Shelf:
-    """Tasks with equal settings are done once, and each further label gets a copy of the run."""
+    """Tasks with equal settings are done once, and each further label gets a copy of the run.
 
-    def __init__(self, out: Path, tasks: list[Task]) -> None:
-        self.out = out
+    With `keeps_old`, a run that has ended stands though the code has changed. Trials are found `by_key_alone`.
+    """
+
+    def __init__(self, out: Path, tasks: list[Task], keeps_old: bool = False, by_key_alone: bool = False) -> None:
+        self.out, self._keeps_old, self._by_key_alone = out, keeps_old, by_key_alone
         self._places = {label: place for place, label in enumerate(dict.fromkeys(task.label for task in tasks))}
         twins: dict[Path, list[Task]] = defaultdict(list)
         for task in sorted(tasks, key=lambda task: (task.label, [task.flags[name] for name in task.files])):
@@ -41,44 +51,58 @@ class Shelf:
                 self.shown.append(task)
                 self.distinct.append(task)
 
+        self._wanted = {task.path for task in self.shown}
+        self.look()
+
+    def look(self) -> None:
+        """At the folder as it is now."""
+        self._stored = StoredRuns(self.out, self.distinct, self._by_key_alone)
+        self._found = {task.path: self._find(task) for task in self.distinct}
+        self._found |= {copy.path: self._found[task.path] for task, copy in self._copies}
+
     def status(self, task: Task) -> str:
         """What it will be once the folder is opened."""
-        stored = task if task.path.exists() else replace(task, path=self._hidden(task.path))
-        return "missing" if _is_misfiled(stored) else status_of(stored)
+        run = self._found[task.path].run
+        return status_of(replace(task, path=run.path)) if run else "missing"
+
+    def why_due(self, task: Task) -> str:
+        status = self.status(task)
+        return "" if status in ENDED else self._found[task.path].why or _WHY.get(status, f"it was {status}")
+
+    def due(self) -> list[Task]:
+        tasks = [task for task in self.distinct if self.status(task) not in ENDED]
+        return [replace(task, shorter=run.path) if (run := self._shorter(task)) else task for task in tasks]
 
     def open(self) -> None:
         """Put away the runs that an edit has superseded, and bring back those whose edit was undone."""
         require(not RunFolder(self.out).holds_run, f"{self.out} is the folder of one run. Choose another --out.")
-        wanted, alike = {task.path for task in self.shown}, defaultdict(list)
-        for task in self.distinct:
-            alike[task.path.parent, task.path.name.partition("-")[0]].append(task)
         try:
             for parent in {task.path.parent for task in self.distinct}:
                 parent.mkdir(parents=True, exist_ok=True)
-            stored = [path for parent in {parent for parent, _ in alike} for path in parent.iterdir()]
         except OSError as error:
             raise InputError(f"Cannot write to {self.out}: {error.strerror}. Choose another --out.") from None
-        old = [
-            path
-            for path in stored
-            if path not in wanted and _is_superseded(path, alike.get((path.parent, path.name.partition("-")[0]), []))
-        ]
-        for task in self.distinct:
-            if not task.path.exists() and self._hidden(task.path).exists():
-                _move(self._hidden(task.path), task.path)
-        misfiled = [task.path for task in self.shown if _is_misfiled(task)]
-        for path in old + misfiled:
-            hidden = self._hidden(path)
-            keeps_name = path not in wanted and not hidden.exists()
-            _move(path, hidden if keeps_name else hidden.with_name(f"{path.name}.{secrets.token_hex(4)}"))
-        if count := len(old + misfiled):
-            log.warning("Runs of other code or file contents were moved to %s: %d.", self.out / SUPERSEDED, count)
-        for task in self.distinct:
-            _relabel(task, self._places[task.label])
+        findings = [self._found[task.path] for task in self.distinct]
+        outdated = {run.path for each in findings for run in each.outdated} - {
+            each.run.path for each in findings if each.run
+        }
+        for path in outdated:
+            self.put_away(path)
+        if outdated and not self._by_key_alone:
+            log.warning("Runs that are out of date were moved to %s: %d.", self.out / SUPERSEDED, len(outdated))
+        for task, finding in zip(self.distinct, findings, strict=True):
+            if finding.run and finding.run.path != task.path:
+                _move(finding.run.path, task.path)
+                finding.run.path = task.path
+            if not self._by_key_alone:
+                _relabel(task, self._places[task.label])
+
+    def put_away(self, path: Path) -> None:
+        hidden = self.out / SUPERSEDED / path.relative_to(self.out)
+        _move(path, hidden.with_name(f"{path.name}.{secrets.token_hex(4)}") if hidden.exists() else hidden)
 
     def close(self) -> None:
         for task, copy in self._copies:
-            if status_of(copy) not in ENDED and RunFolder(task.path).holds_run:
+            if RunFolder(task.path).holds_run and not _is_copy_of(task.path, copy.path):
                 _copy(task.path, copy.path)
         for task in self.shown:
             _relabel(task, self._places[task.label])
@@ -101,38 +125,28 @@ class Shelf:
         table.attrs["settings"] = [name for name in settings if name in table]
         return table
 
-    def _hidden(self, path: Path) -> Path:
-        return self.out / SUPERSEDED / path.relative_to(self.out)
+    def _find(self, task: Task) -> _Finding:
+        own = self._stored.at.get(task.path)
+        if own and not own.is_free:
+            return _Finding(own, [], "")
+        others = [
+            run
+            for run in self._stored.like(task)
+            if run.path not in self._wanted and not run.differences(task) and run.is_free
+        ]
+        runs = [own, *others] if own else others
+        originals = [run for run in runs if not run.record.get("is_copy")]
+        sound = (run for keeps_old in (False, self._keeps_old) for run in originals if not run.flaw(task, keeps_old))
+        chosen, outdated = next(sound, None), [run for run in runs if not run.is_hidden]
+        if chosen:
+            return _Finding(chosen, [run for run in outdated if run is not chosen], "")
+        if not outdated and (shorter := self._shorter(task)):
+            return _Finding(None, [], f"it goes on from the shorter {shorter.path.name}")
+        return _Finding(None, outdated, outdated[0].flaw(task, self._keeps_old) if outdated else "it is new")
 
-
-def _is_superseded(path: Path, alike: list[Task]) -> bool:
-    """`alike` have the settings of the run at `path`, but for their files. A run on other files is another run."""
-    folder = RunFolder(path)
-    if not alike or folder.lease.holder():
-        return False
-    try:
-        record = folder.read_record()
-    except InputError:
-        return False
-
-    def names_same_file(task: Task, name: str) -> bool:
-        stored = Path(record.get("directory", ""), str(record["settings"].get(name)))
-        is_equal = record.get("files", {}).get(name) == task.files[name]
-        return is_equal or os.path.realpath(stored) == os.path.realpath(task.flags[name])
-
-    return any(all(names_same_file(task, name) for name in task.files) for task in alike)
-
-
-def _is_misfiled(task: Task) -> bool:
-    """Whether its code or files were edited between its being keyed and its start, as while it waited in a queue."""
-    try:
-        record = RunFolder(task.path).read_record()
-    except InputError:
-        return False
-    return record["status"] != "running" and (record.get("code_version"), record.get("files")) != (
-        task.code,
-        task.files,
-    )
+    def _shorter(self, task: Task) -> StoredRun | None:
+        runs = [run for run in self._stored.like(task) if not run.is_hidden and run.can_grow_into(task)]
+        return max(runs, key=lambda run: [run.record["settings"][name] for name in LENGTHS], default=None)
 
 
 def _relabel(task: Task, place: int) -> None:
@@ -141,10 +155,21 @@ def _relabel(task: Task, place: int) -> None:
     names: dict[str, Any] = {name: task.flags[name] for name in ("method", *task.files)}
     with suppress(InputError):
         record = folder.read_record()
-        is_current = names.items() <= record["settings"].items() and record.get("place") == place
+        about = {"place": place} | ({"tuned": task.tuned} if task.tuned else {})
+        is_current = names.items() <= record["settings"].items() and about.items() <= record.items()
         if record["status"] in (*ENDED, "failed") and not is_current:
             directory = {"directory": str(Path.cwd())} if task.files else {}
-            folder.write_record({**record, **directory, "place": place, "settings": record["settings"] | names})
+            folder.write_record({**record, **directory, **about, "settings": record["settings"] | names})
+
+
+def _is_copy_of(source: Path, copy: Path) -> bool:
+    try:
+        one, other = (
+            (each.read_record()["started"], each.metrics_path.read_bytes()) for each in map(RunFolder, (source, copy))
+        )
+    except (InputError, OSError, KeyError):
+        return False
+    return one == other
 
 
 def _move(source: Path, target: Path) -> None:
@@ -160,4 +185,4 @@ def _copy(source: Path, target: Path) -> None:
     if stored.metrics_path.exists():
         write_text(copy.metrics_path, stored.metrics_path.read_text(encoding="utf-8"))
     write_text(copy.log_path, f"A copy of the run in {source.name}, which has the same settings.\n")
-    copy.write_record(stored.read_record())
+    copy.write_record(stored.read_record() | {"is_copy": True})

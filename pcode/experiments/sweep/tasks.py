@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 from pcode.build.plan import Plan
 from pcode.build.plugins import load_plugins
@@ -18,7 +19,7 @@ from pcode.parameters.reading import AUTO, as_list, layered, validate
 from pcode.registry import is_built_in
 from pcode.runners.api import prepare
 from pcode.runs.folder import Row
-from pcode.runs.identity import code_version, file_digests
+from pcode.runs.identity import code_version, file_digests, object_digests, problem_digests, start_digest
 from pcode.transport.environment import current_world
 
 
@@ -36,19 +37,52 @@ class Cutoff:
         return bool(passed) and self.sign * row[self.metric] > passed[-1]
 
 
+class Objects(dict):
+    """A problem, a graph or starting rows in memory. A forked worker has them already, so only their address travels."""
+
+    _alive: "WeakValueDictionary[int, Objects]" = WeakValueDictionary()
+
+    def __init__(self, objects: Mapping[str, Any]) -> None:
+        super().__init__(objects)
+        self.key = tuple(sorted((name, id(value)) for name, value in objects.items()))
+
+    @classmethod
+    def of(cls, objects: Mapping[str, Any]) -> "dict[str, Any]":
+        return cls._alive.setdefault(hash((new := cls(objects)).key), new) if objects else {}
+
+    def __reduce__(self) -> tuple:
+        return _inherited, (hash(self.key),)
+
+
+def _inherited(key: int) -> Objects:
+    return Objects._alive[key]
+
+
 @dataclass(frozen=True)
 class Task:
     """One run, as plain values that can travel to another process."""
 
     label: str
     flags: dict[str, Any]
+    objects: dict[str, Any]
     path: Path  # OUT/OPTIMIZER/SETTINGS-VERSION
-    code: str  # the version of its code
+    settings: dict[str, Any]  # those that shape its results, but for files; "auto" where that is left to pcode
+    version: dict[str, Any]  # what its run.json must say of its code, files and objects
     varied: dict[str, Any]  # what tells it from its method's other runs
-    files: dict[str, str]  # the digest of each file that a flag names
     used: frozenset[str]
     in_memory: tuple[str, ...]  # parts that no other program could load
     cutoff: Cutoff | None
+    tuned: dict[str, Any] | None = None  # how its settings were found
+    shorter: Path | None = None  # the same run with a smaller budget, from whose checkpoint it goes on
+
+    @property
+    def files(self) -> dict[str, str]:
+        """The digest of each file that a flag names."""
+        return self.version["files"]
+
+    @property
+    def all_flags(self) -> dict[str, Any]:
+        return self.flags | self.objects | ({"resume": self.shorter} if self.shorter else {})
 
     def __str__(self) -> str:
         return ", ".join([self.label, *(f"{name}={value}" for name, value in self.varied.items())])
@@ -73,19 +107,19 @@ def load_all_plugins(entries: Iterable[Entry]) -> None:
 
 def make_task(entry: Entry, out: Path, notices: Notices, cutoff: Cutoff | None = None) -> Task:
     plan = checked_plan(entry, notices)
-    settings, files, code = plan.settings, file_digests(plan), code_version(plan)
+    settings, files, asked = plan.settings, file_digests(plan), plan.asked
     shaping = {name for name in plan.used if name not in FLAGS or FLAGS[name].kind in ("result", "report")}
-    key = _digest(
-        {name: value for name, value in plan.asked.items() if name in shaping - set(files)},
-        *([repr(cutoff)] if cutoff else []),
-    )
-    path = out / re.sub(r"[^\w-]", "_", settings.optimizer)[:60] / f"{key}-{_digest(code, files)[:8]}"
+    values = {name: value for name, value in asked.items() if name in shaping - set(files) - set(plan.objects)}
+    version = {"code_version": code_version(plan), "files": files, "objects": object_digests(plan)}
+    version |= {"in_memory": problem_digests(plan), "start": start_digest(plan)}
+    key = _digest(values, *([repr(cutoff)] if cutoff else []))
+    path = out / re.sub(r"[^\w-]", "_", settings.optimizer)[:60] / f"{key}-{_digest(version)[:8]}"
     label = entry.label or settings.optimizer
-    values = plan.asked
-    varied = {name: values[name] for name in (*entry.swept, "manual_seed") if name in shaping or name in files}
+    varied = {name: asked[name] for name in (*entry.swept, "manual_seed") if name in shaping or name in files}
     flags = {name: getattr(settings, name) for name in (*plan.given, *files)} | {"method": label}
     flags |= dict.fromkeys(plan.auto & plan.given, AUTO)
-    return Task(label, flags, path, code, varied, files, plan.used, _in_memory(plan), cutoff)
+    parts = (*_in_memory(plan), *(f"the {name} in memory" for name in plan.objects))
+    return Task(label, flags, Objects.of(plan.objects), path, values, version, varied, plan.used, parts, cutoff)
 
 
 def checked_plan(entry: Entry, notices: Notices) -> Plan:

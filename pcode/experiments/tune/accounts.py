@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from pcode.durable import write_text
 from pcode.errors import log
+from pcode.experiments.tune.options import Options
 from pcode.experiments.tune.study import Study
 from pcode.experiments.tune.trials import Trial
 from pcode.experiments.tune.tuner import Tuner, Winner
@@ -18,12 +19,13 @@ def ranges(studies: list[Study]) -> "pd.DataFrame":
     return _table([_named(study) | {n: _in_words(s) for n, s in study.search.space.items()} for study in studies], [])
 
 
-def winners(studies: list[Study], found: list[Winner], metric: str) -> "pd.DataFrame":
+def winners(studies: list[Study], found: list[Winner], options: Options) -> "pd.DataFrame":
     rows = {id(study): _named(study) | {"status": "no winner"} for study in studies}
     for winner in found:
-        tuned = {**winner.trial.flags, "status": "tuned"} if winner.trial else {"status": "as set"}
-        rows[id(winner.study)] |= tuned | {metric: winner.score}
-    return _table(list(rows.values()), [metric, "status"])
+        figures = {options.metric: winner.score, "cost": winner.cost, "status": winner.status}
+        rows[id(winner.study)] |= (winner.trial.flags if winner.trial else {}) | figures
+    table = _table(list(rows.values()), ["cost", options.metric, "status"])
+    return table.drop(columns="cost") if options.target is None else table
 
 
 def trials(history: list[tuple[Study, Trial]], metric: str, sign: int) -> "pd.DataFrame":
@@ -45,11 +47,14 @@ def save(table: "pd.DataFrame", path: Path) -> None:
 
 def announce(tuner: Tuner, studies: list[Study], found: list[Winner]) -> None:
     best = {id(winner.study): winner.trial for winner in found}
+    for winner in found:
+        if winner.failure and not winner.study.is_control:
+            log.warning("%s: the search failed, as %s. Try other ranges under `search`.", winner.study, winner.failure)
     for study in studies:
         search, trial = study.search, best.get(id(study))
         if id(study) not in best:
             log.warning("%s has no winner, and is left out of the file. %s", study, tuner.why_none(study))
-        if trial is None:
+        if trial is None or study.is_control:
             continue
         for name in dict.fromkeys(search.widenings):
             log.info("%s: the range of %s was extended, and is now %s.", study, name, _in_words(search.space[name]))

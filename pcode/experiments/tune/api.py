@@ -1,26 +1,24 @@
 """`pcode.tune`."""
 
-import importlib.util
 import itertools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pcode.durable import write_text
 from pcode.errors import InputError, log, require
 from pcode.experiments.sweep import disk
 from pcode.experiments.sweep.api import folder_for
 from pcode.experiments.sweep.crews.base import Crew
 from pcode.experiments.sweep.crews.choose import with_crew
-from pcode.experiments.sweep.file import Source, allowed, read_sweep
+from pcode.experiments.sweep.file import Flags, Source, Sweep, allowed, read_sweep
 from pcode.experiments.sweep.notices import Notices
-from pcode.experiments.tune import accounts
+from pcode.experiments.tune import accounts, winners
 from pcode.experiments.tune.options import Options, read_options
 from pcode.experiments.tune.study import Study, make_studies
-from pcode.experiments.tune.tuner import Tuner
-from pcode.experiments.tune.winners import as_sweep_file
+from pcode.experiments.tune.tuner import Tuner, Winner
+from pcode.runs import RunFolder
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,6 +52,8 @@ def run_tuning(
     *,
     slurm: Mapping[str, Any] | None = None,
     dry_run: bool = False,
+    seeds: Iterable[int] | None = None,
+    keep_old_results: bool = False,
     **flags: Any,
 ) -> Tuning:
     """Search each method's settings on the same budget, and write the winners to OUT/winners.yaml.
@@ -62,54 +62,69 @@ def run_tuning(
     ranges that would be searched.
     """
     folder = folder_for(sweep, out)
-    require(importlib.util.find_spec("optuna"), "Tuning needs a package that is not installed: pip install optuna")
 
     def work(crew: Crew) -> Tuning:
-        contents, file = read_sweep(sweep), folder / "winners.yaml"
-        options = read_options(contents.tune)
-        studies = make_studies(contents, allowed(flags), options, folder / TRIALS, Notices())
-        _require_tunable(studies, options)
-        needed = (options.trials + LEADERS_EXPECTED * (options.repeats - 1)) * disk.estimate(
-            [study.sample for study in studies], 0, with_data=not dry_run
+        contents = read_sweep(sweep).with_seeds(seeds, flags)
+        search = Searches(contents, allowed(flags), folder)
+        require(
+            any(study.search.space for study in search.studies),
+            "There is nothing to tune: every flag that would be searched is set. Leave some out, or add a `search`.",
         )
-        log.info(
-            "%d searches of %d trials each, in about %s of %s.",
-            len(studies),
-            options.trials,
-            disk.in_words(needed),
-            folder,
-        )
-        disk.warn_if_short(folder, needed)
+        search.announce(with_data=not dry_run)
         if dry_run:
-            return Tuning(file, accounts.ranges(studies), accounts.trials([], options.metric, 1))
-        try:
-            (folder / TRIALS).mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from None
-        fresh = contents.seeds or [1, 2, 3]
-        seeds = list(
-            itertools.islice((s for s in itertools.count(FIRST_TUNING_SEED) if s not in fresh), options.repeats)
-        )
-        tuner = Tuner(studies, options, seeds, folder / TRIALS, crew)
-        winners = tuner.run()
-        accounts.announce(tuner, studies, winners)
-        heading = f"The best of {options.trials} trials each, by {options.metric!r} on the seeds {seeds}."
-        write_text(file, as_sweep_file(winners, fresh, heading))
-        trials = accounts.trials(tuner.history, options.metric, tuner.sign)
-        accounts.save(trials, folder / "trials.csv")
-        return Tuning(file, accounts.winners(studies, winners, options.metric), trials)
+            no_trials = accounts.trials([], search.options.metric, 1)
+            return Tuning(folder / "winners.yaml", accounts.ranges(search.studies), no_trials)
+        found, trials = search.run(crew, keep_old_results)
+        return Tuning(search.save(found), accounts.winners(search.studies, found, search.options), trials)
 
     return with_crew(work, folder, jobs, slurm)
 
 
-def _require_tunable(studies: list[Study], options: Options) -> None:
-    require(
-        any(study.search.space for study in studies),
-        "There is nothing to tune: every flag that would be searched is set. Leave some out, or add a `search`.",
-    )
-    for study in studies:
-        require("manual_seed" not in study.entry.flags, "Tuning draws its own seeds. Give the winners' under `seeds`.")
+class Searches:
+    """Those of a sweep, one for each method and point of its grid. Making them checks all that needs no data."""
+
+    def __init__(self, sweep: Sweep, overrides: Flags, folder: Path) -> None:
+        self.options, self._folder = read_options(sweep.tune), folder
+        self.studies = make_studies(sweep, overrides, self.options, folder / TRIALS, Notices())
+        self.fresh_seeds = sweep.seeds or [1, 2, 3]
+        unused = (seed for seed in itertools.count(FIRST_TUNING_SEED) if seed not in self.fresh_seeds)
+        self._seeds = list(itertools.islice(unused, self.options.repeats))
+        for study in self.studies:
+            _require_tunable(study, self.options)
+
+    def announce(self, with_data: bool) -> None:
+        options, rivals = self.options, [study for study in self.studies if not study.is_control]
+        runs = options.trials + LEADERS_EXPECTED * (options.repeats - 1)
+        needed = runs * disk.estimate([study.sample for study in self.studies], 0, with_data)
+        room = disk.in_words(needed)
+        log.info("%d searches of %d trials each, in about %s of %s.", len(rivals), options.trials, room, self._folder)
+        disk.warn_if_short(self._folder, needed)
+
+    def run(self, crew: Crew, keeps_old: bool) -> tuple[list[Winner], "pd.DataFrame"]:
+        """The winners, and a row for each trial."""
         require(
-            "validation" not in options.metric or options.validation_fraction or study.settings.validation_fraction,
-            f"{options.metric} needs samples held out. Add validation_fraction under `tune`.",
+            not RunFolder(self._folder).holds_run, f"{self._folder} is the folder of one run. Choose another --out."
         )
+        try:
+            (self._folder / TRIALS).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot write to {self._folder}: {error.strerror}. Choose another --out.") from None
+        tuner = Tuner(self.studies, self.options, self._seeds, self._folder / TRIALS, crew, keeps_old)
+        found = tuner.run()
+        accounts.announce(tuner, self.studies, found)
+        trials = accounts.trials(tuner.history, self.options.metric, tuner.sign)
+        accounts.save(trials, self._folder / "trials.csv")
+        return found, trials
+
+    def save(self, found: list[Winner]) -> Path:
+        options = self.options
+        heading = f"The best of {options.trials} trials each, by {options.metric!r} on the seeds {self._seeds}."
+        return winners.save(winners.as_sweep(found, self.fresh_seeds, options, self._folder), self._folder, heading)
+
+
+def _require_tunable(study: Study, options: Options) -> None:
+    require("manual_seed" not in study.entry.flags, "Tuning draws its own seeds. Give the winners' under `seeds`.")
+    require(
+        "validation" not in options.metric or options.validation_fraction or study.settings.validation_fraction,
+        f"{options.metric} needs samples held out. Add validation_fraction under `tune`.",
+    )

@@ -11,7 +11,7 @@ from pcode.experiments.sweep.file import Flags, part_of, section, values_of
 from pcode.experiments.tune.search import Space
 from pcode.optim.search import Range
 from pcode.parameters import FLAGS
-from pcode.parameters.declare import BelowOne, Count, Positive
+from pcode.parameters.declare import BelowOne, Count, Positive, Real
 from pcode.parameters.reading import canonical, validate
 from pcode.parameters.yaml_file import place_of
 
@@ -31,6 +31,8 @@ class Options(BaseModel):
     repeats: Annotated[Count, Field(le=100)] = 3
     prune: bool = True
     extend: bool = True
+    target: Real | None = None  # a value of the metric. If set, it is the cost of reaching it that is minimised
+    cost: Literal["iteration", "bits_transmitted", "rounds", "samples", "simulated_time"] | None = None
 
 
 class _Span(BaseModel):

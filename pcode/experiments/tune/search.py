@@ -10,9 +10,10 @@ import numpy as np
 from pcode.optim.search import Range
 
 ROUND = 4  # trials proposed together, however many can run at once
-OPENING = 2  # rounds spread over the whole space
-NARROWING = 0.7  # of the box around the best trial, each round
-CYCLE = 10  # rounds after which the box is wide again
+OPENING = 2  # rounds before the leader is first repeated
+FIRST_RADIUS = 0.3  # of the box around the best trial, as a share of each range
+NARROWING = 0.78  # of that box, each round
+CYCLE = 12  # rounds after which the box is wide again
 EDGE = 0.07  # the share of a range, at each end, that counts as its edge
 WIDENING, MOST_WIDENINGS = 4, 4
 
@@ -26,6 +27,7 @@ class Search:
 
     space: Space
     extends: bool = True
+    start: Point = field(default_factory=dict)  # what the method would take by itself: "auto", or a default
     rounds: int = 0
     widenings: list[str] = field(default_factory=list)
 
@@ -33,16 +35,24 @@ class Search:
         self._first, self.space = self.space, dict(self.space)
 
     def propose(self, ranked: list[Point], has_best: bool) -> list[Point]:
-        """`ranked` holds every trial so far, the best first. Without a best, all have diverged or failed."""
+        """`ranked` holds every trial so far, the best first. Without a best, none has improved on step 0."""
         self.rounds += 1
-        if self.rounds <= OPENING:
-            return self._opening()[(self.rounds - 1) * ROUND : self.rounds * ROUND]
+        if self.rounds == 1:
+            return self._ladder()
         if not has_best:
-            return self._retreat()
+            return self._retreat(ranked[0])
         for name, side in self.edges(ranked[0]):
             self._widen(name, side)
-        radius = 0.4 * NARROWING ** ((self.rounds - OPENING - 1) % CYCLE)
-        return self._ask({name: self._near(name, ranked[0][name], radius) for name in self.space}, ranked)
+        radius = FIRST_RADIUS * NARROWING ** ((self.rounds - 2) % CYCLE)
+        box = {name: self._near(name, ranked[0][name], radius) for name in self.space}
+        return _spread_over(box) if self.rounds == 2 else self._ask(box, ranked)
+
+    def include(self, point: Point) -> None:
+        """Stretch the ranges to a point that the method has worked out for itself."""
+        for name, span in self.space.items():
+            if isinstance(span, Range) and not _holds(span, value := point[name]):
+                kind = int if _is_whole(span) else float
+                self.space[name] = replace(span, low=kind(min(span.low, value)), high=kind(max(span.high, value)))
 
     def centre(self) -> Point:
         return {name: _at(span, 0.5) for name, span in self.space.items()}
@@ -64,22 +74,24 @@ class Search:
                     found.append((name, "high"))
         return found
 
-    def _opening(self) -> list[Point]:
-        """A Latin hypercube: each range is covered evenly."""
-        count, rng = OPENING * ROUND, np.random.default_rng(0)
-        shares = {name: (rng.permutation(count) + 0.5) / count for name in self.space}
-        return [{name: _at(span, shares[name][k]) for name, span in self.space.items()} for k in range(count)]
+    def _ladder(self) -> list[Point]:
+        """Step sizes from end to end, each with the method's own settings."""
+        points = _spread_over(self.space)
+        return [point | self.start for point in points] if "lr" in self.space else [points[0] | self.start, *points[1:]]
 
-    def _retreat(self) -> list[Point]:
+    def _retreat(self, least_bad: Point) -> list[Point]:
         """Smaller steps and weights are the stable ones."""
-        for name, span in self.space.items():
-            if isinstance(span, Range) and not _is_whole(span):
-                self._widen(name, "low")
+        reals = [name for name, span in self.space.items() if isinstance(span, Range) and not _is_whole(span)]
+        for name in reals:
+            self._widen(name, "low")
         rng = np.random.default_rng(self.rounds)
-        return [
-            {name: _at(span, rng.random() / (2 if isinstance(span, Range) else 1)) for name, span in self.space.items()}
+        points = [
+            {name: _at(span, rng.random() / (2 if name in reals else 1)) for name, span in self.space.items()}
             for _ in range(ROUND)
         ]
+        if "lr" in reals:
+            points[0] = least_bad | {"lr": self.space["lr"].low} | self.start  # type: ignore[union-attr]
+        return points
 
     def _widen(self, name: str, side: str) -> None:
         span = self.space[name]
@@ -121,6 +133,13 @@ class Search:
             return [study.ask(distributions).params for _ in range(ROUND)]
         finally:
             optuna.logging.set_verbosity(level)
+
+
+def _spread_over(box: Space) -> list[Point]:
+    """A Latin hypercube: each range is covered evenly."""
+    rng = np.random.default_rng(0)
+    shares = {name: (rng.permutation(ROUND) + 0.5) / ROUND for name in box}
+    return [{name: _at(span, shares[name][k]) for name, span in box.items()} for k in range(ROUND)]
 
 
 def _distribution(span: Range | tuple) -> Any:

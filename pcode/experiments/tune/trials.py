@@ -1,4 +1,4 @@
-"""Scoring trials, and the bounds at which later ones are pruned."""
+"""Scoring and ranking trials, and the bounds at which later ones are pruned."""
 
 import math
 from dataclasses import dataclass, field
@@ -15,6 +15,7 @@ TAIL = 0.1  # the closing share of a trial over which its score is averaged, sin
 LOOKS = (0.1, 0.2, 0.4, 0.6)  # shares of the budget from which a new bound holds
 LAST_LOOK = 0.8
 LEADERS = 4  # a trial is pruned when it is behind all of the best few
+SLACK = 0.05  # by more than this share of their progress, as a slow start may end best
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,12 @@ class Criterion:
     axis: str  # that of the budget
     metric: str
     sign: int = 1  # −1 if higher is better
+    cost: str = "iteration"  # what is spent on reaching the target, or the optimum
+    target: float | None = None
+    precision: float = 1e-6  # relative, within which two scores differ only by rounding
 
 
-@dataclass
+@dataclass(eq=False)
 class Trial:
     """Values are of sign·metric, so lower is better."""
 
@@ -33,16 +37,22 @@ class Trial:
     seed: int
     status: str = "failed"  # or finished, pruned or diverged
     error: str = ""
-    spent: np.ndarray = field(default_factory=lambda: np.zeros(1))  # at each evaluation
+    spent: np.ndarray = field(default_factory=lambda: np.zeros(1))  # of the budget, at each evaluation
+    costs: np.ndarray = field(default_factory=lambda: np.zeros(1))
     values: np.ndarray = field(default_factory=lambda: np.full(1, math.inf))
+    own_score: float = math.inf  # unless it finished
     repeats: list["Trial"] = field(default_factory=list)  # on other seeds
 
     def record(self, status: str, rows: list[Row], criterion: Criterion, cutoff: Cutoff | None) -> None:
-        self.spent = np.array([row[criterion.axis] for row in rows], float)
-        self.values = np.array([criterion.sign * row[criterion.metric] for row in rows])
+        self.spent, self.costs, values = (
+            np.array([row[name] for row in rows], float) for name in (criterion.axis, criterion.cost, criterion.metric)
+        )
+        self.values = criterion.sign * values
         is_pruned = cutoff is not None and cutoff.cuts(rows[-1])
         has_diverged = status == "diverged" or not np.isfinite(self.values[-1])
         self.status = "diverged" if has_diverged else "pruned" if is_pruned else "finished"
+        if self.status == "finished":
+            self.own_score = float(self.values[self.spent >= (1 - TAIL) * self.spent[-1]].mean())
 
     @property
     def score(self) -> float:
@@ -54,28 +64,73 @@ class Trial:
         return math.isfinite(self.score)
 
     @property
-    def own_score(self) -> float:
-        if self.status != "finished":
+    def has_improved(self) -> bool:
+        """On step 0, with every seed."""
+        return all(trial.own_score < trial.values[0] for trial in (self, *self.repeats))
+
+    def own_cost(self, level: float, limit: float = 0.0) -> float:
+        """Of reaching `level` for good. Between evaluations, the distance to `limit` is taken to fall geometrically."""
+        if self.status != "finished" or self.values[-1] > level:
             return math.inf
-        return float(self.values[self.spent >= (1 - TAIL) * self.spent[-1]].mean())
+        if not len(above := np.flatnonzero(self.values > level)):
+            return 0.0
+        ends = slice(above[-1], above[-1] + 2)
+        heights = np.array([*self.values[ends], level])
+        if limit < level:
+            heights = np.log(np.maximum(heights - limit, 1e-4 * (level - limit)))
+        return float(np.interp(-heights[2], -heights[:2], self.costs[ends]))
 
-    def rank(self) -> tuple[float, bool, float, float]:
-        """Of those that did not finish, the longer a trial lasted the better."""
-        return self.score, self.status != "pruned", -self.spent[-1], float(np.nan_to_num(self.values[-1], nan=math.inf))
+    def cost(self, criterion: Criterion) -> float:
+        """Of reaching the target, as the mean over its seeds."""
+        if criterion.target is None:
+            return math.inf
+        return fmean(trial.own_cost(criterion.sign * criterion.target) for trial in (self, *self.repeats))
 
 
-def cutoff_after(trials: list[Trial], criterion: Criterion) -> Cutoff | None:
-    leaders = sorted((trial for trial in trials if trial.is_sound), key=Trial.rank)[:LEADERS]
+def ranked(trials: list[Trial], criterion: Criterion) -> list[Trial]:
+    """By the cost of the target, if there is one; then by score; and scores that tie at the best by their cost.
+
+    A trial that has had one seed is taken to fare on the others as the leader did, since seeds differ in difficulty.
+    Of those that did not finish, the longer one lasted the better.
+    """
+    scores = _as_on_all_seeds(trials, [(trial.own_score, trial.score) for trial in trials])
+    level = math.inf if criterion.target is None else criterion.sign * criterion.target
+    costs = dict.fromkeys(trials, math.inf)
+    if criterion.target is not None:
+        costs = _as_on_all_seeds(trials, [(trial.own_cost(level), trial.cost(criterion)) for trial in trials])
+    ties: dict[Trial, float] = {}
+    if math.isfinite(best := min(scores.values(), default=math.inf)):
+        leader = min(trials, key=scores.__getitem__)
+        rounding = criterion.precision * (abs(best) + criterion.precision * abs(leader.values[0]))
+        tied = [trial for trial in trials if scores[trial] <= best + rounding]
+        limit = min(trial.own_score for trial in tied)
+        ties = {trial: trial.own_cost(limit + 2 * rounding, limit) for trial in tied}
+
+    def rank(trial: Trial) -> tuple:
+        score = (best, ties[trial]) if trial in ties else (scores[trial], math.inf)
+        last = float(np.nan_to_num(trial.values[-1], nan=math.inf))
+        return costs[trial], *score, trial.status != "pruned", -trial.spent[-1], last
+
+    return sorted(trials, key=rank)
+
+
+def _as_on_all_seeds(trials: list[Trial], figures: list[tuple[float, float]]) -> dict[Trial, float]:
+    """From each trial's figure on its first seed, and on all that it has had."""
+    repeated = [(mean, own) for trial, (own, mean) in zip(trials, figures, strict=True) if trial.repeats]
+    mean, own = min((pair for pair in repeated if math.isfinite(pair[0])), default=(0.0, 0.0))
+    return {trial: pair[1] + (0 if trial.repeats else mean - own) for trial, pair in zip(trials, figures, strict=True)}
+
+
+def cutoff_after(best_first: list[Trial], criterion: Criterion) -> Cutoff | None:
+    """A leader counts only if it has improved, and only with the worst that is still ahead of it."""
+    leaders = [trial for trial in best_first if trial.has_improved][:LEADERS]
     if len(leaders) < 2:
         return None
-    budget = max(float(trial.spent[-1]) for trial in leaders)
-    bounds = [
-        (share * budget, max(_worst(trial, share * budget, until * budget) for trial in leaders))
-        for share, until in zip(LOOKS, (*LOOKS[1:], LAST_LOOK), strict=True)
-    ]
+    budget, start = max(float(trial.spent[-1]) for trial in leaders), float(leaders[0].values[0])
+    worst = [max(_worst_from(trial, share * budget) for trial in leaders) for share in LOOKS]
+    bounds = [(share * budget, each + SLACK * abs(start - each)) for share, each in zip(LOOKS, worst, strict=True)]
     return Cutoff(criterion.axis, criterion.metric, criterion.sign, (*bounds, (LAST_LOOK * budget, math.inf)))
 
 
-def _worst(trial: Trial, start: float, end: float) -> float:
-    first, last = np.searchsorted(trial.spent, [start, end], side="right")
-    return float(trial.values[max(0, first - 1) : last].max())
+def _worst_from(trial: Trial, spent: float) -> float:
+    return float(trial.values[max(0, np.searchsorted(trial.spent, spent, side="right") - 1) :].max())

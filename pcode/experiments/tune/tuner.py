@@ -1,5 +1,6 @@
 """Running the studies: rounds of trials on one seed, and after each round the leader on further seeds."""
 
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,12 @@ from pcode.errors import InputError, RunError, did_you_mean, require
 from pcode.experiments.sweep.crews.base import Crew
 from pcode.experiments.sweep.notices import Notices
 from pcode.experiments.sweep.progress import Progress
+from pcode.experiments.sweep.shelf import Shelf
 from pcode.experiments.sweep.tasks import Cutoff, Task, make_task
 from pcode.experiments.tune.options import Options
 from pcode.experiments.tune.search import OPENING, ROUND
 from pcode.experiments.tune.study import Study
-from pcode.experiments.tune.trials import Criterion, Trial, cutoff_after
+from pcode.experiments.tune.trials import Criterion, Trial, cutoff_after, ranked
 from pcode.parameters.reading import layered
 from pcode.runs import RunFolder
 from pcode.runs.folder import Row
@@ -32,12 +34,21 @@ Order = tuple[Study, Trial, Cutoff | None]
 class Winner:
     study: Study
     trial: Trial | None  # None if there was nothing to search
-    score: float = float("nan")  # the metric, as a mean over the tuning seeds
+    score: float = math.nan  # the metric, as a mean over the tuning seeds
+    cost: float = math.nan  # of reaching the target, likewise
+    failure: str = ""  # why even this, the best that was found, is no good
+
+    @property
+    def status(self) -> str:
+        return "search failed" if self.failure else "tuned" if self.trial else "as set"
 
 
 class Tuner:
-    def __init__(self, studies: list[Study], options: Options, seeds: list[int], folder: Path, crew: Crew) -> None:
+    def __init__(
+        self, studies: list[Study], options: Options, seeds: list[int], folder: Path, crew: Crew, keeps_old: bool
+    ) -> None:
         self._studies, self._options, self._seeds, self._folder, self._crew = studies, options, seeds, folder, crew
+        self._keeps_old = keeps_old
         self._searched = [study for study in studies if study.search.space]
         self._quiet = Notices(is_silent=True)  # what is said of poor trials is of no use
         self.sign = 0  # −1 if a higher metric is better; known after the first trial
@@ -46,25 +57,37 @@ class Tuner:
     def run(self) -> list[Winner]:
         """A study in which every trial diverged or failed has none."""
         trials = self._options.trials
-        with Progress("trials", trials * len(self._searched)) as self._progress:
+        with Progress("trials", sum(study.budget for study in self._searched)) as self._progress:
             for done in range(0, trials, ROUND):
-                self._try([order for study in self._searched for order in self._next(study, trials - done)])
+                searching = [study for study in self._searched if study.budget > done]
+                self._try([order for study in searching for order in self._next(study, study.budget - done)])
                 if done + ROUND >= min(trials, OPENING * ROUND):
                     self._confirm_leaders()
-        best = [(study, study.ranked()[0] if study.trials else None) for study in self._studies]
-        winners = [
-            Winner(study, trial, self.sign * trial.score) if trial else Winner(study, None)
-            for study, trial in best
-            if trial is None or trial.is_sound
-        ]
-        if not any(winner.trial for winner in winners):
+        winners = [winner for study in self._studies if (winner := self._winner(study))]
+        if self._searched and not any(winner.trial for winner in winners):
             raise RunError(f"No method has a winner. {self.why_none(self._searched[0])}")
         return winners
 
+    def _ranked(self, study: Study) -> list[Trial]:
+        return ranked(study.trials, self._criterion(study))
+
+    def _winner(self, study: Study) -> Winner | None:
+        if not study.trials:
+            return Winner(study, None)
+        best, options, failure = self._ranked(study)[0], self._options, ""
+        cost, start = best.cost(self._criterion(study)), self.sign * best.values[0]
+        if not best.has_improved:
+            failure = (
+                f"its best {options.metric}, {self.sign * best.score:.4g}, is no better than {start:.4g} at step 0"
+            )
+        elif self._criterion(study).target is not None and not math.isfinite(cost):
+            failure = f"no setting brings {options.metric} to {options.target:g} on every seed"
+        return Winner(study, best, self.sign * best.score, cost, failure) if best.is_sound else None
+
     def _next(self, study: Study, most: int) -> list[Order]:
-        ranked = study.ranked()
-        points = study.search.propose([trial.point for trial in ranked], bool(ranked) and ranked[0].is_sound)
-        cutoff = cutoff_after(study.trials, self._criterion(study)) if self._options.prune else None
+        so_far = self._ranked(study)
+        points = study.search.propose([trial.point for trial in so_far], bool(so_far) and so_far[0].has_improved)
+        cutoff = cutoff_after(so_far, self._criterion(study)) if self._options.prune else None
         trials = [Trial(point, study.flags_at(point), self._seeds[0]) for point in points[:most]]
         study.trials += trials
         return [(study, trial, cutoff) for trial in trials]
@@ -75,7 +98,7 @@ class Tuner:
         while True:
             orders: list[Order] = []
             for study in self._searched:
-                if (leader := study.ranked()[0]).is_sound and not leader.repeats:
+                if (leader := self._ranked(study)[0]).is_sound and not leader.repeats:
                     for k, seed in enumerate(self._seeds[1:], 1):
                         point = study.search.raised(leader.point, 1 + MARGIN * k / (len(self._seeds) - 1))
                         leader.repeats.append(Trial(point, study.flags_at(point), seed))
@@ -99,24 +122,32 @@ class Tuner:
                 task = make_task(replace(study.entry, flags=flags), self._folder, self._quiet, cutoff)
             except InputError as error:  # a range may reach values that the method refuses
                 trial.error = str(error)
+                study.settle(trial, {})
                 self._progress.advance(counts)
                 continue
-            task.path.parent.mkdir(parents=True, exist_ok=True)
             waiting.setdefault(task.path, []).append(((study, trial, cutoff), task))
-        outcomes = {}
-        for task, outcome in self._crew.complete([twins[0][1] for twins in waiting.values()]):
-            outcomes[task.path] = outcome
-            self._progress.advance(counts * len(waiting[task.path]))
+        shelf = Shelf(self._folder, [twins[0][1] for twins in waiting.values()], self._keeps_old, by_key_alone=True)
+        shelf.open()
+        errors, due = {}, shelf.due()
+        self._progress.advance(counts * (sum(map(len, waiting.values())) - len(due)))
+        for task, outcome in self._crew.complete(due):
+            errors[task.path] = outcome.error
+            self._progress.advance(counts)
         for path, twins in waiting.items():
-            outcome = outcomes[path]
-            for (study, trial, cutoff), _ in twins:
-                if outcome.error:
-                    trial.error = f"{outcome.error} (see {path / 'log.txt'})"
-                else:
-                    rows = RunFolder(path).read_metrics()
-                    self.sign = self.sign or self._direction(rows, study)
-                    self._require_metric(rows)
-                    trial.record(outcome.status, rows, self._criterion(study), cutoff)
+            for order, _ in twins:
+                self._read(order, RunFolder(path), errors.get(path))
+
+    def _read(self, order: Order, folder: RunFolder, error: str | None) -> None:
+        study, trial, cutoff = order
+        if error:
+            trial.error = f"{error} (see {folder.log_path})"
+            study.settle(trial, {})
+            return
+        record, rows = folder.read_record(), folder.read_metrics()
+        self.sign = self.sign or self._direction(rows, study)
+        self._require_metric(rows)
+        trial.record(record["status"], rows, self._criterion(study), cutoff)
+        study.settle(trial, record["settings"])
 
     def _of_trials(self, study: Study) -> dict[str, Any]:
         """They measure only what chooses among them, and save nothing else."""
@@ -124,12 +155,16 @@ class Tuner:
         flags: dict[str, Any] = dict.fromkeys(_NOT_FOR_TRIALS, False)
         flags |= {"eval_worst": True, "eval_grad": "grad" in options.metric, "save_some_models": None}
         flags |= {} if "optim" in options.metric else {"compute_optimum": False}
+        # Quick scoring leaves the last evaluation whole, but the others are only estimates.
+        is_rough_enough = options.target is None and not ("grad" in options.metric or "optim" in options.metric)
+        flags |= {"scoring": "quick"} if is_rough_enough and "scoring" not in study.entry.flags else {}
         return flags | ({"validation_fraction": options.validation_fraction} if options.validation_fraction else {})
 
     def _criterion(self, study: Study) -> Criterion:
-        return Criterion(
-            "bits_transmitted" if study.settings.max_bits else "iteration", self._options.metric, self.sign
-        )
+        options, axis = self._options, "bits_transmitted" if study.settings.max_bits else "iteration"
+        precision = 1e-12 if study.settings.dtype == "float64" else 1e-6
+        target = None if study.is_control else options.target
+        return Criterion(axis, options.metric, self.sign, options.cost or axis, target, precision)
 
     def _require_metric(self, rows: list[Row]) -> None:
         metric, known = self._options.metric, [name for name in rows[0] if name.startswith(("mean_", "worst_"))]

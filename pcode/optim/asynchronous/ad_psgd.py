@@ -20,6 +20,7 @@ class AdPsgd(Algorithm):
 
     sends = "X, both ways on one link a turn"
     exact = False
+    uses_weights = False
     compresses = False
     is_synchronous = False
     examples = ({}, {"compute_time": 0.01, "stragglers": 1, "compute_jitter": 0.3, "bandwidth": 1e7})

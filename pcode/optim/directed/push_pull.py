@@ -17,6 +17,7 @@ class PushPull(Algorithm):
 
     sends = "X and shares of Y"
     exact = True
+    uses_weights = False
     compresses = False
     also_on = ("changing", "directed", "unbalanced")
     examples = ({}, {"graph_topology": "directed_ring"})

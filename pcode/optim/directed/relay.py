@@ -18,6 +18,7 @@ class RelaySgd(Algorithm):
 
     sends = "a sum of models and a count, on a tree"
     exact = True
+    uses_weights = False
     compresses = False
 
     direction: Direction

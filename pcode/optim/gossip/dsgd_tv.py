@@ -17,11 +17,12 @@ class DsgdTv(Algorithm):
 
     sends = "masked X, on active links"
     exact = False
+    uses_weights = False
     compresses = False
     noisy = True
     also_on = ("changing",)
     search_space = {"consensus_stepsize": Range(0.02, 0.5, most=1.0)}
-    auto_values = {"consensus_stepsize": lambda s: s.link_step}
+    auto_values = {"consensus_stepsize": lambda s: 1.5 * s.link_step}
     examples = ({**HALF_LINKS, "consensus_stepsize": 0.3}, {**ONE_EDGE, "consensus_stepsize": 0.5})
 
     direction: Direction

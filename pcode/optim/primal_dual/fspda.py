@@ -20,6 +20,7 @@ class Fspda(Algorithm):
 
     sends = "masked X, on active links"
     exact = True
+    uses_weights = False
     compresses = False
     noisy = True
     also_on = ("changing",)

@@ -20,6 +20,7 @@ class FspdaAdam(Algorithm):
 
     sends = "masked X, on active links"
     exact = False
+    uses_weights = False
     compresses = False
     noisy = True
     also_on = ("changing",)

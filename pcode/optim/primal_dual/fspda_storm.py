@@ -24,6 +24,7 @@ class FspdaStorm(Algorithm):
 
     sends = "masked X and X⁻, on active links"
     exact = True
+    uses_weights = False
     compresses = False
     noisy = True
     also_on = ("changing",)

@@ -21,6 +21,7 @@ class FsppdEf(Algorithm):
 
     sends = "masked QSGD(x_i − h_ij), on active links"
     exact = True
+    uses_weights = False
     compresses = False
     has_own_code = True
     also_on = ("changing",)

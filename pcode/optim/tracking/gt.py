@@ -18,6 +18,7 @@ class MaskedTracking(Algorithm):
 
     sends = "masked X and Y, on active links"
     exact = True
+    uses_weights = False
     compresses = False
     noisy = True
     also_on = ("changing",)

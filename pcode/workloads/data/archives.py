@@ -10,6 +10,7 @@ from typing import IO
 
 from pcode.durable import lock_for, replacing
 from pcode.errors import InputError, log
+from pcode.reads import unwatched
 from pcode.workloads.data.download import Remote, fetch
 
 
@@ -20,7 +21,7 @@ def fetch_members(remote: Remote, names: Sequence[str], folder: Path, mirror: st
         return paths
     (archive,) = fetch([remote], folder, mirror)
     try:
-        with lock_for(archive):
+        with lock_for(archive), unwatched():
             _unpack(archive, {name: folder / name for name in names if not (folder / name).is_file()})
     except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError):
         raise InputError(f"{archive} is damaged. Replace or delete it.") from None

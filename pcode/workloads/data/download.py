@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pcode.durable import lock_for
 from pcode.errors import InputError, log
+from pcode.reads import unwatched
 
 _is_offline = ContextVar("offline", default=False)
 
@@ -60,7 +61,7 @@ def _download(url: str, md5: str | None, path: Path) -> None:
     if _is_offline.get():
         raise OSError("nothing is downloaded here")
     path.parent.mkdir(parents=True, exist_ok=True)
-    with lock_for(path):
+    with lock_for(path), unwatched():
         if not path.exists():
             log.info("Downloading %s", url)
             pooch.get_logger().setLevel("WARNING")

@@ -8,6 +8,7 @@ import torch
 from pcode.durable import lock_for, replacing
 from pcode.errors import InputError, log
 from pcode.problems.samples import Data, TensorSamples
+from pcode.reads import note, unwatched
 from pcode.workloads.data.arrays import assemble
 from pcode.workloads.data.base import datasets
 from pcode.workloads.data.download import Remote, fetch, folder_of
@@ -62,9 +63,10 @@ def _mapped(source: Path) -> TensorSamples:
     def is_converted() -> bool:
         return all(path.exists() and path.stat().st_mtime >= source.stat().st_mtime for path in (inputs, labels))
 
+    note([source])
     if not is_converted():
         try:
-            with lock_for(inputs):
+            with lock_for(inputs), unwatched():
                 if not is_converted():
                     _convert(source, inputs, labels)
         except OSError as error:
