@@ -6,6 +6,7 @@ from typing import Any
 _HOMES = {
     "runners.api": ("run",),
     "runners.result": ("Result",),
+    "experiments.compare": ("compare",),
     "experiments.sweep": ("sweep",),
     "experiments.tune": ("tune",),
     "runs": ("load",),

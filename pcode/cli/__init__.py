@@ -10,6 +10,7 @@ from pcode.errors import InputError, RunError, console, did_you_mean
 from pcode.transport.environment import current_world
 
 COMMANDS = {
+    "compare": "tune some methods on one budget, and report which is best",
     "run": "one run, as are flags with no command",
     "sweep": "many runs from a config file",
     "tune": "tune each method, and write the winners as a sweep file",
@@ -24,6 +25,7 @@ COMMANDS = {
     "bench": "measurements on your own hardware",
 }
 EXAMPLES = """\
+  pcode compare CHOCO-SGD DeTAG TiCoPD --config configs/quickstart.yaml --out runs/three
   pcode --data digits --arch logistic_regression --optimizer gnsd --n_nodes 8 --graph_topology ring --lr 0.1
   pcode sweep configs/quickstart.yaml --out runs/quickstart
   pcode plot runs/quickstart --x bits_transmitted --y train_loss -o loss.png"""

@@ -1,7 +1,7 @@
 """pcode report: one self-contained HTML page."""
 
 from pcode.cli.parser import Parser
-from pcode.cli.selection import add_selection, graph_and_split, selected_runs
+from pcode.cli.selection import add_selection, selected_runs
 
 DESCRIPTION = """Write the tables and figures of the runs below a folder as one HTML page.
 
@@ -12,8 +12,8 @@ DESCRIPTION = """Write the tables and figures of the runs below a folder as one 
 def main(arguments: list[str]) -> int:
     parser = Parser("pcode report", DESCRIPTION)
     add_selection(parser)
-    parser.add_argument("-o", "--out", metavar="FILE", help="default: DIR/report.html")
-    parser.add_argument("--metric", help="what the table of costs watches (default: train_loss)")
+    parser.add_argument("-o", "--out", metavar="FILE", help="default: report.html in the first DIR")
+    parser.add_argument("--metric", help="what the table of costs watches (default: that of the ranking)")
     parser.add_argument("--target", type=float, help="the value to reach (default: one that every method reaches)")
     parser.add_argument("--title", help="default: the folder's name")
     parser.add_argument("--note", help="a remark printed at the top and on every figure")
@@ -21,12 +21,16 @@ def main(arguments: list[str]) -> int:
 
     from pcode.plots import report
     from pcode.plots.saving import PAGE_FORMATS, suffix_of
+    from pcode.runs.describe import shared_graph_and_split
 
-    out = options.out or options.folder / "report.html"
+    out = options.out or options.folders[0] / "report.html"
     suffix_of(out, PAGE_FORMATS)
     frame = selected_runs(options)
-    graph, split = graph_and_split(options.folder, frame)
-    words = {"title": options.title or options.folder.resolve().name, "note": options.note}
+    graph, split = shared_graph_and_split(options.folders, frame)
+    words = {
+        "title": options.title or ", ".join(folder.resolve().name for folder in options.folders),
+        "note": options.note,
+    }
     path = report(frame, out, metric=options.metric, target=options.target, graph=graph, split=split, **words)
     print(f"Saved {path}")
     return 0

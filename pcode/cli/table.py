@@ -17,11 +17,22 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("-o", "--out", metavar="FILE", help="also save it, as .md, .csv or .tex")
     parser.add_argument("--columns", help="the final values to show, with commas; with --target, the costs")
     parser.add_argument("--target", type=float, help="show what it costs for --metric to reach this value")
-    parser.add_argument("--metric", help="what --target applies to (default: train_loss)")
+    parser.add_argument("--metric", help="what --target, --fit or --rank applies to (default: train_loss)")
     parser.add_argument("--best", type=boolean, metavar="True", help="only each method's best settings")
+    parser.add_argument("--tail", type=float, metavar="SHARE", help="the mean over this closing share of each run")
+    parser.add_argument("--fit", choices=("power", "geometric"), help="show the rate at which --metric falls")
+    parser.add_argument("--rank", type=boolean, metavar="True", help="rank the methods, by --metric or what was tuned")
+    parser.add_argument("--math", type=boolean, default=False, metavar="True", help="keep $formulas$ in a .tex file")
     options = parser.parse_args(arguments)
     has_target = options.target is not None
-    require(has_target or not options.metric, "--metric needs a --target. Choose final values with --columns.")
+    asked = {"target": has_target, "tail": options.tail is not None, "fit": options.fit, "rank": options.rank}
+    kinds = [name for name, is_asked in asked.items() if is_asked]
+    require(len(kinds) < 2, f"--{' and --'.join(kinds)} give different tables. Keep one.")
+    require(
+        set(kinds) - {"tail"} or not options.metric, "--metric needs a --target. Choose final values with --columns."
+    )
+    require(not (options.columns and (options.fit or options.rank)), "That table has one score. Name it with --metric.")
+    require(not options.math or str(options.out).endswith(".tex"), "--math acts on LaTeX. Add -o FILE.tex.")
 
     from pcode import plots
     from pcode.plots.columns import main_loss
@@ -35,9 +46,16 @@ def main(arguments: list[str]) -> int:
         metric = options.metric or main_loss(frame)
         table = plots.time_to_target(frame, metric, options.target, options.columns)
         plots.print_table(table, f"Cost of reaching {metric} = {options.target:g}")
+    elif options.fit:
+        metric = options.metric or main_loss(frame)
+        plots.print_table(table := plots.rates(frame, metric, law=options.fit), f"The {options.fit} law of {metric}")
     else:
-        table = plots.summary(frame, options.columns)
+        table = (
+            plots.ranking(frame, options.metric)
+            if options.rank
+            else plots.summary(frame, options.columns, tail=options.tail)
+        )
         plots.print_table(table)
     if options.out:
-        print(f"Saved {plots.save_table(table, options.out)}")
+        print(f"Saved {plots.save_table(table, options.out, math=options.math)}")
     return 0

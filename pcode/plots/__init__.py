@@ -6,9 +6,11 @@ from pcode.plots.graph import draw_graph
 from pcode.plots.heat import sensitivity
 from pcode.plots.lines import curves
 from pcode.plots.page import report
+from pcode.plots.ranks import ranking
 from pcode.plots.saving import save, save_table
 from pcode.plots.split import draw_split
-from pcode.plots.tables import summary, time_to_target
+from pcode.plots.tables import rates, summary, time_to_target
+from pcode.plots.trends import trend
 from pcode.plots.writers import format_table, print_table
 
 __all__ = [
@@ -19,10 +21,13 @@ __all__ = [
     "format_table",
     "pareto",
     "print_table",
+    "ranking",
+    "rates",
     "report",
     "save",
     "save_table",
     "sensitivity",
     "summary",
     "time_to_target",
+    "trend",
 ]

@@ -14,27 +14,31 @@ from pcode.plots.columns import (
     main_loss,
     require_columns,
     require_measures,
+    with_squares,
 )
-from pcode.plots.series import Series, gather, order, rows_of, spell
+from pcode.plots.series import Series, gather, order, problem_settings, rows_of, spell, tuning_of
 
 
 def best(frame: pd.DataFrame, metric: str | None = None, per: Names | None = None) -> pd.DataFrame:
     """The rows of each method's best settings, with all their seeds; a winner for each value of the settings `per`.
 
-    The default metric is the objective on the nodes' own models, since the average model rewards never communicating.
+    Settings of the problem, such as the number of nodes, always have a winner for each value. The default metric is
+    the one that was tuned, or else the objective on the nodes' own models: the average model rewards silence.
     """
     metric = metric or selection_metric(frame)
-    require_measures(frame, [metric])
+    scored = with_squares(frame, [metric])
+    require_measures(scored, [metric])
     rising = higher_is_better(frame, metric)
     rivals: dict[tuple, list[Series]] = {}
-    for series in gather(frame, listed(per)):
-        rivals.setdefault((series.method, *(series.settings[name] for name in listed(per))), []).append(series)
+    for series in gather(scored, listed(per)):
+        names = [*listed(per), *problem_settings(frame, [series])]
+        rivals.setdefault((series.method, *(series.settings[name] for name in names)), []).append(series)
     return rows_of(frame, [winner(group, metric, rising) for group in rivals.values()])
 
 
 def selection_metric(frame: pd.DataFrame) -> str:
-    fallback = main_loss(frame)
-    return first_measured(frame, "mean_train_objective", "mean_train_loss", "train_objective") or fallback
+    fallback, usual = main_loss(frame), ("mean_train_objective", "mean_train_loss", "train_objective")
+    return first_measured(frame, str(tuning_of(frame).get("metric")), *usual) or fallback
 
 
 def winner(rivals: Sequence[Series], metric: str, rising: bool) -> Series:

@@ -7,12 +7,18 @@ import pandas as pd
 
 from pcode.errors import InputError, did_you_mean, require
 from pcode.parameters import FLAGS
+from pcode.parameters.groups.clock import ClockFlags
+from pcode.parameters.groups.graph import GraphFlags
+from pcode.parameters.groups.problem import DataFlags, ModelFlags
+from pcode.parameters.groups.recommender import RecommenderFlags
 
 Names = str | Sequence[str]
 
 SEED = "manual_seed"
 AXES = ("iteration", "epoch", "bits_transmitted", "rounds", "samples", "wall_time", "simulated_time")
-ABOUT_THE_RUN = ("run", "method", "status", "code_version", "error")
+ABOUT_THE_RUN = ("run", "method", "status", "code_version", "error", "data_version", "spectral_gap", "auto", "tuned")
+VERSIONS = ("code_version", "data_version")
+SQUARED = "^2"
 
 _TITLES = {
     "bits_transmitted": "bits transmitted",
@@ -20,7 +26,21 @@ _TITLES = {
     "samples": "gradient evaluations",
     "wall_time": "wall time (s)",
     "simulated_time": "simulated time (s)",
+    "n_nodes": "nodes",
+    "graph_topology": "graph",
+    "lr": "learning rate",
+    "comm_op": "compressor",
+    "compress_ratio": "share of entries dropped",
 }
+_OF_THE_PROBLEM = (
+    *(
+        name
+        for group in (DataFlags, ModelFlags, GraphFlags, ClockFlags, RecommenderFlags)
+        for name in group.model_fields
+    ),
+    *("weight_decay", "nonconvex_penalty", "stop_criteria", "num_epochs", "num_iterations", "max_bits", "target_value"),
+    *VERSIONS,
+)
 _WORDS = {"top1": "accuracy (%)", "top5": "top-5 accuracy (%)", "grad": "gradient", "ppl": "perplexity"}
 _RISES = re.compile(r"top[15]$|accuracy|recall|precision|ndcg|hit_?rate|hr@|auc|mrr|f1$|elbo|likelihood")
 _FALLS = re.compile(r"loss|objective|error|norm|ppl|suboptimality|distance|mse|mae|nll|nlpd|gap")
@@ -66,6 +86,25 @@ def require_settings(frame: pd.DataFrame, names: Sequence[str]) -> None:
         require(not is_measure(name), f"{name} is measured during a run. Name a setting, such as lr.")
 
 
+def require_tail(tail: float | None) -> None:
+    require(tail is None or 0 < tail <= 1, f"tail is the closing share of a run, such as 0.2, not {tail}.")
+
+
+def with_squares(frame: pd.DataFrame, names: Iterable[str | None]) -> pd.DataFrame:
+    """With a column for each of the names that reads NAME^2. A mean over seeds is then a mean of squares."""
+    require_runs(frame)
+    roots = [name.removesuffix(SQUARED) for name in names if name and name.endswith(SQUARED) and name not in frame]
+    if not roots:
+        return frame
+    require_measures(frame, roots)
+    return frame.assign(**{root + SQUARED: frame[root] ** 2 for root in roots})
+
+
+def poses_problem(frame: pd.DataFrame, name: str) -> bool:
+    """Whether runs that differ in this setting answer different questions, so that neither is the better."""
+    return name in _OF_THE_PROBLEM or name in frame.attrs.get("problem_flags", ())
+
+
 def is_measure(name: str) -> bool:
     own = name in AXES or name.startswith(("train_", "test_", "worst_", "mean_", "current_"))
     return name not in FLAGS and (own or name in ("consensus_error", "suboptimality"))
@@ -74,7 +113,7 @@ def is_measure(name: str) -> bool:
 def measures(frame: pd.DataFrame) -> list[str]:
     """The numeric columns that are not settings, less the worst_ and mean_ twins of others."""
     other = {*FLAGS, *ABOUT_THE_RUN, *frame.attrs.get("settings", ())}
-    names = [str(name) for name in frame.select_dtypes("number") if name not in other]
+    names = [str(name) for name in frame.select_dtypes("number") if name not in other and name != "samples_scored"]
     names = [name for name in names if frame[name].notna().any()]
     return [name for name in names if bare(name) == name or bare(name) not in names]
 
@@ -107,6 +146,7 @@ def main_score(frame: pd.DataFrame) -> str:
 
 def higher_is_better(frame: pd.DataFrame, name: str) -> bool:
     """By the side on which the worst node lies; else by the name; else by the way that runs mostly move."""
+    name = name.removesuffix(SQUARED)
     metric = bare(name)
     if f"worst_{metric}" in frame and f"mean_{metric}" in frame:
         worst, mean = frame[f"worst_{metric}"], frame[f"mean_{metric}"]
@@ -117,12 +157,16 @@ def higher_is_better(frame: pd.DataFrame, name: str) -> bool:
         return False  # regression keeps its error under this name
     if name in AXES or _FALLS.search(metric):
         return False
-    return bool(_RISES.search(metric) or frame[name].diff().median() > 0)
+    return bool(_RISES.search(metric) or (name in frame and frame[name].diff().median() > 0))
 
 
 def title_of(frame: pd.DataFrame, name: str) -> str:
     if name in _TITLES:
         return _TITLES[name]
+    if name.endswith(SQUARED):
+        return f"({title_of(frame, name.removesuffix(SQUARED))})²"
+    if name in FLAGS:
+        return name.replace("_", " ")
     words = _WORDS | ({"top1": "error"} if name.endswith("top1") and not higher_is_better(frame, name) else {})
     title = " ".join(words.get(word, word) for word in bare(name).split("_"))
     return title + {"worst": ", worst node", "mean": ", node mean"}.get(name.partition("_")[0], "")

@@ -23,7 +23,9 @@ _LATEX = {
     "≤": r"$\le$",
     "≥": r"$\ge$",
     "∞": r"$\infty$",
+    "²": "$^2$",
 }
+FORMULA = re.compile(r"(\$[^$]+\$)")
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
 
 
@@ -39,6 +41,14 @@ def for_latex(text: str) -> str:
     """
     escaped = "".join(_greek(letter) if letter in _GREEK else _LATEX.get(letter, letter) for letter in one_line(text))
     return escaped if "--" not in text else re.sub("-(?=-)", "-{}", escaped)
+
+
+def for_latex_with_math(text: str) -> str:
+    r"""
+    >>> print(for_latex_with_math("top-10%, $x_i$"))
+    top-10\%, $x_i$
+    """
+    return "".join(part if odd % 2 else for_latex(part) for odd, part in enumerate(FORMULA.split(one_line(text))))
 
 
 def _greek(letter: str) -> str:

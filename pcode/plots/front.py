@@ -1,6 +1,6 @@
 """What each method and choice of settings achieves, against what it costs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from pcode.plots.columns import Names, higher_is_better, listed, main_score, require_measures, title_of
+from pcode.plots.columns import Names, higher_is_better, listed, main_score, require_measures, title_of, with_squares
 from pcode.plots.looks import Look, looks
-from pcode.plots.scales import Scale, choose_scale, scale_like, spans
+from pcode.plots.scales import Scale, choose_scale, read_limits, scale_like, set_limits, spans
 from pcode.plots.series import Series, by_method, facets, gather, with_trouble
 from pcode.plots.sheet import end_mark, literal, sheet_of
 
@@ -30,9 +30,15 @@ def pareto(
     title: str | None = None,
     note: str | None = None,
     width: float | None = None,
+    xlim: Sequence[float | None] | str | None = None,
+    ylim: Sequence[float | None] | str | None = None,
+    xlabel: str | None = None,
+    ylabel: str | None = None,
+    math: bool = False,
 ) -> Figure:
     """A point for the final values of each series, with bars over its seeds' range. A line joins the unbeaten ones."""
     y = y or main_score(frame)
+    frame = with_squares(frame, [x, y])
     require_measures(frame, [x, y])
     signs = np.array([1 if higher_is_better(frame, name) else -1 for name in (x, y)])
     all_series = gather(frame, listed(facet))
@@ -46,17 +52,17 @@ def pareto(
         alone = [own[0] for own in by_method(all_series).values() if not own[0].varied]
         named = {series.label for group in (alone, *fronts) for series in group}
         look_of = looks(all_series, colors, dots=set(look_of) - named)
-    with sheet_of(len(groups), title, note, width, aspect=0.66) as sheet:
+    with sheet_of(len(groups), title, note, width, aspect=0.66, has_math=math) as sheet:
         for panel, (heading, group), unbeaten in zip(sheet.panels, groups, fronts, strict=True):
             scale_like(panel, sheet.panels[0], x_scale, y_scale)
-            panel.set_xlabel(literal(title_of(frame, x), sheet.panel_width))
-            panel.set_ylabel(literal(title_of(frame, y), 0.66 * sheet.panel_width))
+            sheet.name_axes(panel, xlabel or title_of(frame, x), ylabel or title_of(frame, y))
             sheet.head(panel, heading)
             steps = ([series.final(name) for series in unbeaten] for name in (x, y))
             (line,) = panel.plot(*steps, color="#888888", linewidth=0.8, drawstyle="steps-post", label="Pareto front")
             for series in group:
                 _point(panel, series, x, y, look_of[series.label])
                 _cut_short(panel, series, x, x_scale, look_of[series.label], on_top=signs[1] < 0)
+        set_limits(sheet.panels[0], read_limits(xlim, "xlim", x_scale), read_limits(ylim, "ylim", y_scale))
         entries: dict[str, list[Series]] = {}
         for series in all_series:
             entries.setdefault(series.label if series.label in named else f"{series.method}, other", []).append(series)

@@ -13,9 +13,18 @@ from matplotlib.patches import Rectangle
 
 from pcode.errors import require
 from pcode.plots.choosing import selection_metric, winner
-from pcode.plots.columns import Names, higher_is_better, listed, require_measures, require_settings, title_of
+from pcode.plots.columns import (
+    VERSIONS,
+    Names,
+    higher_is_better,
+    listed,
+    poses_problem,
+    require_measures,
+    require_settings,
+    title_of,
+)
 from pcode.plots.scales import spans
-from pcode.plots.series import Series, by_method, facets, gather, order, spell, trouble, with_trouble
+from pcode.plots.series import Series, by_method, facets, gather, order, problem_settings, spell, trouble, with_trouble
 from pcode.plots.sheet import literal, sheet_of
 
 MOST_VALUES = 12  # beyond so many columns, numbers no longer fit in the cells
@@ -55,6 +64,7 @@ def sensitivity(
     title: str | None = None,
     note: str | None = None,
     width: float | None = None,
+    math: bool = False,
 ) -> Figure:
     """A heat map for each method over the settings `x` and `y`; unset, over the first two that the method varies.
 
@@ -66,8 +76,11 @@ def sensitivity(
     require(x is None or x != y, f"x and y are both {x}. Name two different settings.")
     named = [name for name in (x, y) if name]
     require_settings(frame, named)
-    all_series = gather(frame, listed(facet), also=named)
-    maps = [found for heading, group in facets(all_series, listed(facet)) for found in _maps(heading, group, x, y)]
+    # A cell shows the best of its runs, which must then be of one problem.
+    problems = [name for name in problem_settings(frame, gather(frame, listed(facet), named)) if name not in named]
+    apart = [*listed(facet), *(problems if x or _varies_methods(frame, listed(facet)) else [])]
+    all_series = gather(frame, apart, also=named)
+    maps = [found for heading, group in facets(all_series, apart) for found in _maps(heading, group, x, y)]
     require(maps, "No method was run with more than one choice of settings. Sweep a grid, or name a setting for x.")
     rising = higher_is_better(frame, metric)
     winners = [{key: winner(rivals, metric, rising) for key, rivals in each.cells().items()} for each in maps]
@@ -78,7 +91,7 @@ def sensitivity(
     across = min(len(maps), 1 if most_columns > 7 else 2)
     width = 7 if width is None and most_columns > 5 else width
     aspect = min(0.3 * most_rows + 0.35, 5) / (7 if across == 1 and most_columns > 5 else 3.4)
-    with sheet_of(len(maps), title, note, width, across, aspect) as sheet:
+    with sheet_of(len(maps), title, note, width, across, aspect, math) as sheet:
         for panel, each, cells in zip(sheet.panels, maps, winners, strict=True):
             _draw(panel, cells, metric, rising, shades, each.y is None)
             sheet.head(panel, each.heading)
@@ -95,13 +108,18 @@ def sensitivity(
     return sheet.figure
 
 
+def _varies_methods(frame: pd.DataFrame, apart: list[str]) -> bool:
+    """If only the problem varies, its settings are what the map shows."""
+    return any(not poses_problem(frame, name) for series in gather(frame, apart) for name in series.varied)
+
+
 def _maps(heading: str, group: list[Series], x: str | None, y: str | None) -> list[_Map]:
     if x and not y:
         return [_Map(heading, x, None, group)]
     maps = []
     single: dict[str, _Map] = {}
     for method, own in by_method(group).items():
-        names = [x, y] if x and y else [name for name in own[0].varied if name != "code_version"]
+        names = [x, y] if x and y else [name for name in own[0].varied if name not in VERSIONS]
         if len(names) > 1:
             first, second = names[:2] if x else sorted(names, key=lambda name: name != "lr")[:2]
             maps.append(_Map(f"{method}, {heading}" if heading else method, first, second, own))

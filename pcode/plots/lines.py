@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,19 @@ from matplotlib.lines import Line2D
 
 from pcode.errors import require
 from pcode.plots.bands import Curve, band, overhangs
-from pcode.plots.columns import AXES, Names, higher_is_better, listed, main_loss, require_measures, title_of
+from pcode.plots.columns import (
+    AXES,
+    Names,
+    higher_is_better,
+    listed,
+    main_loss,
+    require_measures,
+    title_of,
+    with_squares,
+)
+from pcode.plots.laws import Law, draw_guide, draw_law, fitted, guide_label, later_part
 from pcode.plots.looks import Look, looks
-from pcode.plots.scales import Scale, choose_scale, scale_like, spans
+from pcode.plots.scales import Limits, Scale, choose_scale, read_limits, scale_like, set_limits, spans, within
 from pcode.plots.series import Run, Series, facets, gather, with_trouble
 from pcode.plots.sheet import end_mark, literal, sheet_of
 
@@ -35,16 +45,29 @@ def curves(
     title: str | None = None,
     note: str | None = None,
     width: float | None = None,
+    xlim: Sequence[float | None] | str | None = None,
+    ylim: Sequence[float | None] | str | None = None,
+    xlabel: str | None = None,
+    ylabel: str | None = None,
+    math: bool = False,
+    slope: float | None = None,
+    fit: bool = False,
 ) -> Figure:
     """A panel for each metric in `y`, axis in `x` and value of the settings in `facet`.
 
     A line is the mean of the finished seeds, and its band their range. Every other run has a thin line of its own.
+    `slope` adds the guide y ∝ x^slope. `fit` fits each line's later part, or all that lies within `xlim`: with a power
+    law if x is logarithmic, and otherwise with a geometric rate. With `math`, labels may hold $formulas$.
     """
     xs, ys = listed(x), listed(main_loss(frame) if y is None else y)
+    frame = with_squares(frame, ys)
+    require(not fit or len(xs) == len(ys) == 1, "The legend gives the fitted rates, so fit takes one x and one y.")
+    xscale = xscale or (None if slope is None else "log")
+    yscale = yscale or ("log" if fit or slope is not None else None)
     require_measures(frame, xs)
     require_measures(frame, ys)
     for name in xs:
-        require(name in AXES, f"{name} is not an axis. Choose from {', '.join(AXES)}; or see the sensitivity figure.")
+        require(name in AXES, f"{name} is not an axis. Choose from {', '.join(AXES)}; or see the trend figure.")
     all_series = gather(frame, listed(facet))
     groups, look_of = facets(all_series, listed(facet)), looks(all_series, colors)
     runs = [run for series in all_series for run in series.runs]
@@ -53,21 +76,22 @@ def curves(
     cells = list(itertools.product(ys, xs, groups))
     across = len(groups) if len(groups) > 1 else len(xs)
     in_rows = 1 < across < len(cells) and across <= 4
-    with sheet_of(len(cells), title, note, width, across if in_rows else None) as sheet:
+    with sheet_of(len(cells), title, note, width, across if in_rows else None, has_math=math) as sheet:
         panels: dict[tuple[str, str], list[Axes]] = {}
         for panel, (metric, axis, (heading, _)) in zip(sheet.panels, cells, strict=True):
             panels.setdefault((metric, axis), []).append(panel)
-            panel.set_xlabel(literal(title_of(frame, axis), sheet.panel_width))
-            panel.set_ylabel(literal(title_of(frame, metric), 0.6 * sheet.panel_width + 0.2))
+            sheet.name_axes(panel, xlabel or title_of(frame, axis), ylabel or title_of(frame, metric))
             sheet.head(panel, heading)
         for (metric, axis), alike in panels.items():
-            _View(axis, metric, x_scales[axis], y_scales[metric]).draw(alike, [group for _, group in groups], look_of)
-        sheet.legend = _legend(all_series, look_of)
+            limits = read_limits(xlim, "xlim", x_scales[axis]), read_limits(ylim, "ylim", y_scales[metric])
+            view = _View(axis, metric, x_scales[axis], y_scales[metric], *limits, slope, fit)
+            view.draw(alike, [group for _, group in groups], look_of)
+        sheet.legend = _legend(all_series, look_of, view.laws) | view.guide
         sheet.explain_ends({run.status for run in runs})
     return sheet.figure
 
 
-def _legend(all_series: list[Series], look_of: dict[str, Look]) -> dict[str, Artist]:
+def _legend(all_series: list[Series], look_of: dict[str, Look], laws: dict[str, list[Law]]) -> dict[str, Artist]:
     is_crowded = len(look_of) > MOST_NAMED
     entries: dict[str, list[Series]] = {}
     for series in all_series:
@@ -75,7 +99,8 @@ def _legend(all_series: list[Series], look_of: dict[str, Look]) -> dict[str, Art
     legend: dict[str, Artist] = {}
     for label, own in entries.items():
         count = len({series.label for series in own})
-        label = f"{label}, {count} choices of settings" if count > 1 else label
+        rates = " / ".join(map(str, laws.get(label, ())))
+        label = f"{label}, {count} choices of settings" if count > 1 else f"{label}: {rates}" if rates else label
         runs = [run for series in own for run in series.runs]
         legend[with_trouble(label, runs)] = Line2D([], [], **asdict(look_of[own[0].label]))
     return legend
@@ -89,13 +114,21 @@ class _View:
     y: str
     x_scale: Scale
     y_scale: Scale
+    xlim: Limits
+    ylim: Limits
+    slope: float | None
+    fits: bool
+    laws: dict[str, list[Law]] = field(default_factory=dict)  # by label, one for each panel
+    guide: dict[str, Artist] = field(default_factory=dict)  # its entry in the legend
 
     def draw(self, panels: Sequence[Axes], groups: Sequence[list[Series]], look_of: dict[str, Look]) -> None:
         for panel, group in zip(panels, groups, strict=True):
             scale_like(panel, panels[0], self.x_scale, self.y_scale)
-            for number, series in enumerate(group):
-                self._finished(panel, series, look_of[series.label], number / len(group))
+            means = [self._finished(panel, each, look_of[each.label], k / len(group)) for k, each in enumerate(group)]
+            if self.slope is not None:
+                self.guide[guide_label(self.slope)] = draw_guide(panel, self.slope, [mean for mean in means if mean])
         self._fix_height(panels[0], [run for group in groups for series in group for run in series.runs])
+        set_limits(panels[0], self.xlim, self.ylim)
         for panel, group in zip(panels, groups, strict=True):
             for series in group:
                 for run in series.runs:
@@ -103,14 +136,14 @@ class _View:
                         self._cut_short(panel, run, look_of[series.label])
 
     def _curve(self, run: Run) -> Curve:
-        shown = self.x_scale.shows(run[self.x]) & self.y_scale.shows(run[self.y])
+        shown = self.x_scale.shows(run[self.x]) & self.y_scale.shows(run[self.y]) & within(run[self.x], self.xlim)
         shown[0] &= self.y_scale.name != "log" or not _starts_at_zero(run[self.y])
         return run[self.x][shown], run[self.y][shown]
 
-    def _finished(self, panel: Axes, series: Series, look: Look, stagger: float) -> None:
+    def _finished(self, panel: Axes, series: Series, look: Look, stagger: float) -> Curve | None:
         seeds = [curve for curve in map(self._curve, series.finished) if len(curve[0])]
         if not seeds:
-            return
+            return None
         shared = band(seeds, self.x_scale, self.y_scale)
         # Markers are staggered, so that lines which coincide can still be told apart.
         every = max(1, len(shared.x) // 5)
@@ -121,6 +154,12 @@ class _View:
             for seed in seeds:
                 for part in overhangs(seed, shared, self.x_scale, self.y_scale):
                     panel.plot(*part, color=look.color, linestyle=look.linestyle, linewidth=0.6)
+        if self.fits:
+            is_geometric, part = self.x_scale.name == "linear", (shared.x, shared.mean)
+            if law := fitted(*(later_part(*part, is_geometric) if self.xlim == (None, None) else part), is_geometric):
+                draw_law(panel, law, look.color)
+                self.laws.setdefault(series.label, []).append(law)
+        return shared.x, shared.mean
 
     def _fix_height(self, panel: Axes, runs: list[Run]) -> None:
         """A run that blows up leaves the panel, rather than flattening all the others."""
@@ -134,7 +173,7 @@ class _View:
         x, y = self._curve(run)
         panel.plot(x, y, color=look.color, linestyle=look.linestyle, linewidth=0.6)
         reached = run[self.x][self.x_scale.shows(run[self.x])]
-        if not len(reached):
+        if not len(reached) or not within(reached[-1], self.xlim):
             return
         low, high = panel.get_ylim()
         height = np.clip(y[-1], low, high) if len(y) else high

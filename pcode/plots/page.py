@@ -21,21 +21,31 @@ from pcode.plots.columns import (
     main_score,
     require_measures,
     require_runs,
+    title_of,
 )
 from pcode.plots.front import pareto
 from pcode.plots.graph import draw_graph
 from pcode.plots.heat import MOST_VALUES, sensitivity
 from pcode.plots.lines import curves
 from pcode.plots.markup import HEAD, image_of, table_of, tag
+from pcode.plots.ranks import Ranking
 from pcode.plots.saving import PAGE_FORMATS, FilePath, suffix_of, write
-from pcode.plots.series import Series, by_method, facets, gather, mixes_versions, order, rows_of, spell
+from pcode.plots.series import (
+    Series,
+    by_method,
+    facets,
+    gather,
+    mixed_versions,
+    order,
+    problem_settings,
+    rows_of,
+    spell,
+    tuning_of,
+)
 from pcode.plots.split import draw_split
 from pcode.plots.tables import summary, time_to_target
 
 MOST_LINES, MOST_PANELS = 10, 30
-
-# Settings that pose the problem. The report never picks a "best" among their values.
-_PROBLEM = ("data", "arch", "n_nodes", "graph_topology", "partition_data", "dirichlet_alpha", "weight_decay")
 
 
 def report(
@@ -49,23 +59,26 @@ def report(
     title: str = "Report",
     note: str | None = None,
 ) -> Path:
-    """Final values, curves, costs, sensitivity, settings and unfinished runs, and the `graph` and `split` if given.
+    """A ranking, final values, curves, costs, sensitivity and settings, and the `graph` and `split` if given.
 
-    `metric` and `target` define the table of costs. Unset: the loss, and the best value that every method reaches.
+    `metric` and `target` define the table of costs. Unset: the metric of the ranking, and the target that was tuned
+    for, or else the best value that every method reaches.
     """
     suffix_of(path, PAGE_FORMATS)
     require_runs(frame)
     if metric:
         require_measures(frame, [metric])
-    with _warned_once():
+    with warned_once():
         all_series = gather(frame)
-        parts = [HEAD, tag("title", title), tag("h1", title), *_overview(all_series, note)]
-        parts += [tag("h2", "Final values"), tag("p", "Mean ± standard deviation over the finished seeds.")]
-        parts.append(table_of(summary(frame)))
+        parts = [HEAD, tag("title", title), tag("h1", title), *_overview(frame, all_series, note)]
         is_scored = first_measured(frame, *(name for name in frame if name.endswith(("loss", "consensus_error"))))
         require(is_scored or (metric is None and target is None), "These runs have no scores, so no target applies.")
+        parts += _ranking(frame) if is_scored else []
+        parts += [tag("h2", "Final values"), tag("p", "Mean ± standard deviation over the finished seeds.")]
+        parts.append(table_of(summary(frame, _final_columns(frame) if is_scored else None)))
         if is_scored:
-            parts += _results(frame, all_series, metric or main_loss(frame), target, note)
+            target = tuning_of(frame).get("target") if target is None and not metric else target
+            parts += _results(frame, all_series, metric or selection_metric(frame), target, note)
     if graph is not None or split is not None:
         parts.append(tag("h2", "Graph and data"))
         parts += [] if graph is None else [image_of(draw_graph(graph, note=note), "The graph")]
@@ -74,30 +87,50 @@ def report(
     return write(path, "\n".join(parts).encode())
 
 
-def _overview(all_series: list[Series], note: str | None) -> Iterator[str]:
+def _overview(frame: pd.DataFrame, all_series: list[Series], note: str | None) -> Iterator[str]:
     statuses = pd.Series([run.status for series in all_series for run in series.runs]).value_counts()
     yield tag("p", "Runs: " + ", ".join(f"{count} {status}" for status, count in statuses.items()) + ".")
     if note:
         yield tag("p", note, "note")
     for method, own in by_method(all_series).items():
-        if mixes_versions(own):
-            yield tag("p", f"{method} was run with several versions of its code, which are shown apart.", "note")
+        for name in mixed_versions(frame, own):
+            yield tag("p", f"{method} was run with several versions of its {name[:4]}, which are shown apart.", "note")
+
+
+def _ranking(frame: pd.DataFrame) -> Iterator[str]:
+    ranking = Ranking(frame)
+    table, name = ranking.table(), title_of(frame, ranking.metric)
+    by = f"the final {name}" if ranking.target is None else f"the cost of bringing the {name} to {ranking.target:g}"
+    yield tag("h2", "Ranking")
+    yield tag(
+        "p",
+        f"Each method is at its best settings, and is ranked by {by}{', which was tuned' * bool(tuning_of(frame))}. "
+        "Methods are level where Welch's t-test over the seeds cannot tell them apart at 5%.",
+    )
+    yield from (tag("p", caution, "note") for caution in ranking.cautions())
+    yield table_of(table)
+
+
+def _final_columns(frame: pd.DataFrame) -> list[str]:
+    score = main_score(frame)
+    names = [selection_metric(frame), main_loss(frame), f"mean_{score}", score, f"worst_{score}", "bits_transmitted"]
+    return [name for name in dict.fromkeys(names) if first_measured(frame, name)]
 
 
 def _results(
     frame: pd.DataFrame, all_series: list[Series], metric: str, target: float | None, note: str | None
 ) -> Iterator[str]:
     methods = by_method(all_series)
-    problems = [name for name in _PROBLEM if any(name in series.varied for series in all_series)]
+    problems = problem_settings(frame, all_series)
     shown, choice = frame, ""
     if len(all_series) > max(MOST_LINES, len(methods)):
-        shown = best(frame, per=problems)
+        shown = best(frame)
         choice = f" Each method is at its best settings by final {selection_metric(frame)}." * (len(shown) < len(frame))
     yield tag("h2", "Curves")
     yield tag("p", f"A line is the mean of the finished seeds, and its band their range.{choice}")
     score = main_score(frame)
     scores = [
-        main_loss(frame),
+        selection_metric(frame),
         first_measured(frame, f"worst_{score}", score),
         first_measured(frame, "consensus_error"),
     ]
@@ -107,7 +140,11 @@ def _results(
         figure = curves(rows_of(shown, group), axes or "iteration", metrics, title=heading, note=note, width=7)
         yield image_of(figure, f"{', '.join(metrics)} against {', '.join(axes)}")
     chosen = target is None
-    target = _common_target(frame, all_series, metric) if target is None else target
+    target = (
+        _common_target(frame, [each for each in all_series if not each.is_control], metric)
+        if target is None
+        else target
+    )
     if target is not None:
         costs = time_to_target(shown, metric, target)
         why = "This is the best value that every method reaches, of those that improve. " * chosen
@@ -117,7 +154,10 @@ def _results(
     n_problems = len(facets(all_series, problems))
     if "bits_transmitted" in axes and len(all_series) > 1 and n_problems <= MOST_PANELS:
         yield tag("h2", "Result against bits")
-        yield image_of(pareto(frame, y=score, facet=problems, note=note, width=7 if problems else 5), "Pareto front")
+        yield image_of(
+            pareto(frame, y=selection_metric(frame), facet=problems, note=note, width=7 if problems else 5),
+            "Pareto front",
+        )
     grids = [own for own in methods.values() if _is_grid(own, problems)]
     if 0 < len(grids) * n_problems <= MOST_PANELS:
         rows = rows_of(frame, [series for own in grids for series in own])
@@ -130,7 +170,7 @@ def _is_grid(own: list[Series], problems: list[str]) -> bool:
     tried = [
         len({series.settings[name] for series in group})
         for _, group in facets(own, problems)
-        for name in set(own[0].varied) - {"code_version"}
+        for name in set(own[0].varied) - set(problems)
     ]
     return 1 < max(tried, default=0) <= MOST_VALUES
 
@@ -166,7 +206,7 @@ def _unfinished(all_series: list[Series]) -> Iterator[str]:
 
 def _settings(all_series: list[Series]) -> Iterator[str]:
     def values(own: list[Series], name: str) -> str:
-        found = {run.seed for s in own for run in s.runs} if name == SEED else {s.settings[name] for s in own}
+        found = {run.seed for s in own for run in s.runs} if name == SEED else {_shown(s, name) for s in own}
         return " / ".join(map(spell, sorted(found - {None}, key=order)))
 
     methods = by_method(all_series)
@@ -183,8 +223,12 @@ def _settings(all_series: list[Series]) -> Iterator[str]:
     yield f"<dl>{entry('All methods', shared, 0)}{''.join(entries)}</dl>"
 
 
+def _shown(series: Series, name: str) -> Any:
+    return f"{spell(series.worked_out[name])} (auto)" if name in series.worked_out else series.settings[name]
+
+
 @contextmanager
-def _warned_once() -> Iterator[None]:
+def warned_once() -> Iterator[None]:
     """For work that gathers the same runs many times."""
     seen: set[str] = set()
 

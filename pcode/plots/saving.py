@@ -27,9 +27,9 @@ def save(figure: Figure, path: FilePath) -> Path:
     return write(path, render(figure, suffix_of(path, FIGURE_FORMATS)))
 
 
-def save_table(table: pd.DataFrame, path: FilePath) -> Path:
+def save_table(table: pd.DataFrame, path: FilePath, *, math: bool = False) -> Path:
     """As Markdown (.md), CSV (.csv) or LaTeX (.tex)."""
-    return write(path, format_table(table, TABLE_FORMATS[suffix_of(path, TABLE_FORMATS)]).encode())
+    return write(path, format_table(table, TABLE_FORMATS[suffix_of(path, TABLE_FORMATS)], math=math).encode())
 
 
 def render(figure: Figure, suffix: str) -> bytes:

@@ -1,5 +1,6 @@
 """Choosing and applying the scale of an axis."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from pcode.errors import require
+from pcode.errors import InputError, require
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,39 @@ class Scale:
             axis.set_minor_formatter(_LogLabels())
         else:
             axis.set_major_locator(ticker.MaxNLocator(5 if side == "x" else 6, steps=[1, 2, 5, 10], min_n_ticks=3))
+
+
+Limits = tuple[float | None, float | None]
+
+
+def read_limits(limits: Sequence[Any] | str | None, name: str, scale: Scale) -> Limits:
+    """An end that is None, or left empty, follows the values.
+
+    >>> read_limits("1e-3,", "ylim", Scale()), read_limits(None, "xlim", Scale())
+    ((0.001, None), (None, None))
+    """
+    try:
+        ends = limits.split(",") if isinstance(limits, str) else (None, None) if limits is None else limits
+        low, high = (None if end is None or end == "" else float(end) for end in ends)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} takes a low and a high end, such as 0.01,1, not {limits}.") from None
+    given = np.array([end for end in (low, high) if end is not None])
+    require(np.isfinite(given).all() and (np.diff(given) > 0).all(), f"{name} needs finite ends, the low one first.")
+    require(scale.shows(given).all(), f"{name} must be above 0 on a logarithmic axis. Or set {name[0]}scale to linear.")
+    return low, high
+
+
+def within(values: np.ndarray, limits: Limits) -> np.ndarray:
+    low, high = limits
+    return (values >= (-np.inf if low is None else low)) & (values <= (np.inf if high is None else high))
+
+
+def set_limits(panel: Axes, x: Limits, y: Limits) -> None:
+    """Once all is drawn that the open ends should follow."""
+    if x != (None, None):
+        panel.set_xlim(*x)
+    if y != (None, None):
+        panel.set_ylim(*y)
 
 
 def scale_like(panel: Axes, first: Axes, x: Scale, y: Scale) -> None:

@@ -1,5 +1,6 @@
 """Runs, gathered into series: the seeds of one method at one choice of settings. Nothing else is ever averaged."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,18 @@ import pandas as pd
 
 from pcode.errors import log
 from pcode.parameters import FLAGS, result_settings
-from pcode.plots.columns import ABOUT_THE_RUN, SEED, is_measure, measures, require_runs, require_settings
+from pcode.plots.columns import (
+    ABOUT_THE_RUN,
+    SEED,
+    VERSIONS,
+    is_measure,
+    measures,
+    poses_problem,
+    require_runs,
+    require_settings,
+)
+
+_BUDGETS = ("num_epochs", "num_iterations", "max_bits")
 
 
 class _Numbers(dict):
@@ -35,6 +47,19 @@ class Run:
     def __getitem__(self, column: str) -> np.ndarray:
         return self.numbers[column][self.rows]
 
+    def final(self, column: str, tail: float | None = None) -> float:
+        """The last value, or the mean over the evaluations in the closing share `tail` of its steps."""
+        if not tail:
+            return self[column][-1]
+        steps = self["iteration"]
+        values = self[column][(steps >= (1 - tail) * steps[-1]) & ((steps > 0) | (steps[-1] == 0))]
+        return values[~np.isnan(values)].mean() if not np.isnan(values).all() else np.nan
+
+    def cost_of(self, metric: str, target: float, rising: bool, axis: str) -> float:
+        """What it had spent at its first evaluation as good as the target. NaN if there is none, or it diverged."""
+        arrivals = np.flatnonzero(self[metric] >= target if rising else self[metric] <= target)
+        return self[axis][arrivals[0]] if len(arrivals) and self.status != "diverged" else np.nan
+
 
 @dataclass(eq=False)
 class Series:
@@ -42,6 +67,8 @@ class Series:
     settings: dict[str, Any]  # None where unused
     runs: list[Run] = field(default_factory=list)
     varied: list[str] = field(default_factory=list)  # the settings that tell it from its method's other series
+    worked_out: dict[str, Any] = field(default_factory=dict)  # the first seed's values of those that are "auto"
+    tuned: dict[str, Any] = field(default_factory=dict)  # the tuner's account of it, if any
 
     @property
     def finished(self) -> list[Run]:
@@ -52,8 +79,12 @@ class Series:
         values = describe({name: self.settings[name] for name in self.varied})
         return f"{self.method}, {values}" if values else self.method
 
-    def finals(self, column: str) -> np.ndarray:
-        return np.array([run[column][-1] for run in self.finished])
+    @property
+    def is_control(self) -> bool:
+        return bool(self.tuned.get("is_control"))
+
+    def finals(self, column: str, tail: float | None = None) -> np.ndarray:
+        return np.array([run.final(column, tail) for run in self.finished])
 
     def final(self, column: str) -> float:
         return float(self.finals(column).mean()) if self.finished else np.nan
@@ -66,27 +97,35 @@ def gather(frame: pd.DataFrame, apart: Sequence[str] = (), also: Sequence[str] =
     """
     require_runs(frame)
     require_settings(frame, apart)
-    names = list(dict.fromkeys([*apart, *also, *setting_columns(frame), *({"code_version"} & set(frame))]))
+    names = list(dict.fromkeys([*apart, *also, *setting_columns(frame), *(name for name in VERSIONS if name in frame)]))
     keys = [name for name in dict.fromkeys(["run", "method", SEED, *names]) if name in frame]
     rows_of_runs = _rows_by(frame, keys)
     first = frame.iloc[[rows[0] for rows in rows_of_runs]]
-    about = first[[name for name in dict.fromkeys([*keys, "status"]) if name in frame]].astype(object)
+    about = first[[name for name in dict.fromkeys([*keys, "status", "auto", "tuned"]) if name in frame]].astype(object)
     numbers = _Numbers(frame)
     found: dict[str, dict[tuple, Series]] = defaultdict(dict)
     for rows, values in zip(rows_of_runs, about.where(about.notna(), None).to_numpy(), strict=True):
         run = dict(zip(about.columns, values, strict=True))
         method = str(next((run[name] for name in ("method", "optimizer") if run.get(name) is not None), "run"))
-        settings = {name: run[name] for name in names}
-        series = found[method].setdefault(tuple(settings.values()), Series(method, settings))
+        # What is worked out from a random graph differs from seed to seed, and yet is one choice.
+        auto = {
+            name: run[name] for name in str(run.get("auto")).split(",") if name in names and name not in (*apart, *also)
+        }
+        settings = {name: run[name] for name in names} | dict.fromkeys(auto, "auto")
+        series = found[method].setdefault(tuple(settings.values()), Series(method, settings, worked_out=auto))
+        series.tuned = series.tuned or _read_tuned(run.get("tuned"))
         if "iteration" in frame:
             rows = rows[np.argsort(numbers["iteration"][rows], kind="stable")]
         series.runs.append(Run(str(run.get("run", "")), run.get("status") or "finished", run.get(SEED), rows, numbers))
     for method, by_settings in found.items():
-        _tell_apart(list(by_settings.values()), names, apart)
+        mixed = mixed_versions(frame, by_settings.values())
+        _tell_apart(list(by_settings.values()), [n for n in names if n not in VERSIONS or n in mixed], apart)
         for series in by_settings.values():
             series.runs = _without_repeats(series.runs)
-        if mixes_versions(by_settings.values()):
-            log.warning("%s was run with several versions of its code. They are shown apart, by code_version.", method)
+        for name in mixed:
+            log.warning(
+                "%s was run with several versions of its %s. They are shown apart, by %s.", method, name[:4], name
+            )
     return [group[key] for group in found.values() for key in sorted(group, key=lambda key: [*map(order, key)])]
 
 
@@ -147,17 +186,43 @@ def _tell_apart(of_method: list[Series], names: list[str], apart: Sequence[str])
     for series in of_method:
         panels[tuple(series.settings[name] for name in apart)].append(series)
     varied = [name for name in names if any(len({s.settings[name] for s in panel}) > 1 for panel in panels.values())]
-    if not mixes_versions(of_method):
-        varied = [name for name in varied if name != "code_version"]
     for series in of_method:
         series.varied = varied
 
 
-def mixes_versions(of_method: Iterable[Series]) -> bool:
-    """Each optimizer has its own version, so a method that sweeps the optimizer has several by right."""
-    pairs = {(series.settings.get("optimizer"), series.settings.get("code_version")) for series in of_method}
-    optimizers = [optimizer for optimizer, version in pairs if version is not None]
-    return len(optimizers) > len(set(optimizers))
+def mixed_versions(frame: pd.DataFrame, of_method: Iterable[Series]) -> list[str]:
+    """Those of code and data that differ where no setting explains it, as another optimizer or data set would."""
+    all_settings, mixed = [series.settings for series in of_method], []
+    of_problem = [name for name in all_settings[0] if poses_problem(frame, name) and name not in VERSIONS]
+    own = [name for name in all_settings[0] if name not in FLAGS and name not in VERSIONS]
+    causes = {
+        "code_version": ["optimizer"],
+        "data_version": [name for name in of_problem if name not in _BUDGETS] + own,
+    }
+    for version, names in causes.items():
+        pairs = {(tuple(map(each.get, names)), each.get(version)) for each in all_settings}
+        known = [cause for cause, value in pairs if value is not None or version == "data_version"]
+        mixed += [version] * (len(known) > len(set(known)))
+    return mixed
+
+
+def problem_settings(frame: pd.DataFrame, all_series: Iterable[Series]) -> list[str]:
+    """Those that pose the problem, and that some method was run with several values of."""
+    return list(dict.fromkeys(name for series in all_series for name in series.varied if poses_problem(frame, name)))
+
+
+def tuning_of(frame: pd.DataFrame) -> dict[str, Any]:
+    """The metric, target and cost that the runs were tuned by, if they were, and all by the same."""
+    notes = map(_read_tuned, frame["tuned"].dropna().unique() if "tuned" in frame else ())
+    aims = [{name: note.get(name) for name in ("metric", "target", "cost")} for note in notes]
+    return aims[0] if aims and all(aim == aims[0] for aim in aims) else {}
+
+
+def _read_tuned(cell: Any) -> dict[str, Any]:
+    try:
+        return dict(json.loads(cell))
+    except (TypeError, ValueError):
+        return {}
 
 
 def rows_of(frame: pd.DataFrame, some: Iterable[Series]) -> pd.DataFrame:

@@ -5,6 +5,7 @@ import math
 import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import matplotlib
@@ -13,13 +14,15 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.mathtext import MathTextParser
 
-from pcode.errors import require
-from pcode.plots.escaping import one_line
+from pcode.errors import InputError, require
+from pcode.plots.escaping import FORMULA, one_line
 
 COLUMN, PAGE = 3.4, 7.0  # inches
 _DIVERGED: dict[str, Any] = {"marker": "x", "markersize": 5.5, "markeredgewidth": 1.3, "linestyle": ""}
 _UNFINISHED: dict[str, Any] = {"marker": "o", "markersize": 5, "markerfacecolor": "white", "linestyle": ""}
+_has_math = ContextVar("math", default=False)
 
 _STYLE: Any = {
     "font.size": 8,
@@ -53,7 +56,13 @@ class _Figure(Figure):
 
 
 def literal(text: str, inches: float = 100, size: float = 8) -> str:
-    """Text that matplotlib will not take for a formula, wrapped to fit."""
+    """Text that matplotlib will not take for a formula, wrapped to fit; unless the figure is to have mathematics."""
+    if _has_math.get() and FORMULA.search(text):
+        try:
+            MathTextParser("path").parse(one_line(text))
+        except ValueError as error:
+            raise InputError(f"{text} is no formula that matplotlib can set: {str(error).splitlines()[-1]}") from None
+        return one_line(text)
     return textwrap.fill(one_line(text), max(8, int(inches * 125 / size)), break_on_hyphens=False).replace("$", r"\$")
 
 
@@ -79,6 +88,10 @@ class Sheet:
 
     def head(self, panel: Axes, heading: str) -> None:
         panel.set_title(literal(heading, self.panel_width - 0.3))
+
+    def name_axes(self, panel: Axes, x: str, y: str) -> None:
+        panel.set_xlabel(literal(x, self.panel_width))
+        panel.set_ylabel(literal(y, 0.6 * self.panel_width + 0.2))
 
     def explain_ends(self, statuses: set[str]) -> None:
         if "diverged" in statuses:
@@ -142,8 +155,13 @@ def sheet_of(
     width: float | None,
     across: int | None = None,
     aspect: float = 0.6,
+    has_math: bool = False,
 ) -> Iterator[Sheet]:
-    with matplotlib.rc_context(_STYLE):
-        sheet = Sheet(panels, across, width, aspect)
-        yield sheet
-        sheet.finish(title, note)
+    token = _has_math.set(has_math)
+    try:
+        with matplotlib.rc_context(_STYLE):
+            sheet = Sheet(panels, across, width, aspect)
+            yield sheet
+            sheet.finish(title, note)
+    finally:
+        _has_math.reset(token)

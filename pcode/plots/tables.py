@@ -9,6 +9,7 @@ import pandas as pd
 
 from pcode.errors import InputError, require
 from pcode.plots.columns import (
+    AXES,
     Names,
     first_measured,
     higher_is_better,
@@ -16,18 +17,41 @@ from pcode.plots.columns import (
     main_loss,
     main_score,
     require_measures,
+    require_tail,
+    with_squares,
 )
-from pcode.plots.series import Run, Series, gather, trouble
+from pcode.plots.laws import fitted, later_part
+from pcode.plots.series import Series, describe, gather, problem_settings, trouble, tuning_of
 
 
-def summary(frame: pd.DataFrame, metrics: Names | None = None) -> pd.DataFrame:
-    """The final values, as the mean over the finished seeds. `status` counts the others."""
+def summary(frame: pd.DataFrame, metrics: Names | None = None, *, tail: float | None = None) -> pd.DataFrame:
+    """The final values, as the mean over the finished seeds. `status` counts the others.
+
+    With `tail`, a run's value is the mean over that closing share of it. What it has spent is still the last value.
+    """
     names = _usual_metrics(frame) if metrics is None else listed(metrics)
+    frame = with_squares(frame, names)
+    require_tail(tail)
     if metrics is not None:
         require_measures(frame, names)
     all_series = gather(frame)
-    rows = [_spreads({name: series.finals(name) for name in names}) for series in all_series]
-    return _table(all_series, rows)
+    rows = [spreads({name: each.finals(name, None if name in AXES else tail) for name in names}) for each in all_series]
+    return tabulated(frame, all_series, rows, names)
+
+
+def rates(frame: pd.DataFrame, metric: str, x: str = "iteration", law: str = "power") -> pd.DataFrame:
+    """The `rate` at which `metric` falls over the later part of each run.
+
+    For the "power" law that is p in x^p, and for the "geometric" one it is ρ in ρ^x.
+    """
+    require(law in ("power", "geometric"), f"The law is power or geometric, not {law}.")
+    frame, is_geometric = with_squares(frame, [metric]), law == "geometric"
+    require_measures(frame, [metric, x])
+    all_series, rows = gather(frame), []
+    for series in all_series:
+        laws = (fitted(*later_part(run[x], run[metric], is_geometric), is_geometric) for run in series.finished)
+        rows.append(spreads({"rate": np.array([each.rate for each in laws if each])}))
+    return tabulated(frame, all_series, rows, ["rate"])
 
 
 def time_to_target(frame: pd.DataFrame, metric: str, target: float, axes: Names | None = None) -> pd.DataFrame:
@@ -35,26 +59,27 @@ def time_to_target(frame: pd.DataFrame, metric: str, target: float, axes: Names 
 
     The mean is over the seeds that got there, which `reached` counts. A run that went on to diverge is not among them.
     """
+    frame = with_squares(frame, [metric])
     require_measures(frame, [metric])
     require(isinstance(target, Real) and math.isfinite(target), f"The target must be a finite number, not {target!r}.")
     names = _usual_costs(frame) if axes is None else listed(axes)
     require_measures(frame, names)
-    sign = 1 if higher_is_better(frame, metric) else -1
-
-    def arrivals(run: Run) -> np.ndarray:
-        return np.flatnonzero((sign * run[metric] >= sign * target) & (run.status != "diverged"))
-
-    all_series, rows = gather(frame), []
+    rising, all_series, rows = higher_is_better(frame, metric), gather(frame), []
     for series in all_series:
-        arrived = [(run, steps[0]) for run in series.runs if len(steps := arrivals(run))]
-        costs = {name: np.array([run[name][step] for run, step in arrived]) for name in names}
-        rows.append({"reached": len(arrived), **_spreads(costs)})
-    return _table(all_series, rows)
+        costs = {name: np.array([run.cost_of(metric, target, rising, name) for run in series.runs]) for name in names}
+        arrived = ~np.isnan([run.cost_of(metric, target, rising, metric) for run in series.runs])
+        rows.append({"reached": int(arrived.sum()), **spreads({name: each[arrived] for name, each in costs.items()})})
+    return tabulated(frame, all_series, rows, names)
 
 
 def _usual_metrics(frame: pd.DataFrame) -> list[str]:
     try:
-        scores = [main_loss(frame), main_score(frame), f"worst_{main_score(frame)}"]
+        scores = [
+            str(tuning_of(frame).get("metric")),
+            main_loss(frame),
+            main_score(frame),
+            f"worst_{main_score(frame)}",
+        ]
     except InputError:
         scores = []  # no run has been scored, and the table says why
     return [name for name in dict.fromkeys([*scores, "bits_transmitted"]) if scores and first_measured(frame, name)]
@@ -67,7 +92,7 @@ def _usual_costs(frame: pd.DataFrame) -> list[str]:
     ]
 
 
-def _spreads(seeds: dict[str, np.ndarray]) -> dict[str, float]:
+def spreads(seeds: dict[str, np.ndarray]) -> dict[str, float]:
     row = {}
     with np.errstate(invalid="ignore", over="ignore"):
         for name, values in seeds.items():
@@ -76,9 +101,12 @@ def _spreads(seeds: dict[str, np.ndarray]) -> dict[str, float]:
     return row
 
 
-def _table(all_series: list[Series], rows: list[dict[str, Any]]) -> pd.DataFrame:
+def tabulated(
+    frame: pd.DataFrame, all_series: list[Series], rows: list[dict[str, Any]], scores: list[str]
+) -> pd.DataFrame:
+    """Its `attrs` say which way each of the `scores` is better, and which rows vie for the bold type."""
     varied = list(dict.fromkeys(name for series in all_series for name in series.varied))
-    return pd.DataFrame(
+    table = pd.DataFrame(
         {
             "method": series.method,
             **{name: series.settings[name] for name in varied},
@@ -88,3 +116,11 @@ def _table(all_series: list[Series], rows: list[dict[str, Any]]) -> pd.DataFrame
         }
         for series, row in zip(all_series, rows, strict=True)
     )
+    problems = problem_settings(frame, all_series)
+    table.attrs["rises"] = {name: higher_is_better(frame, name) for name in scores}
+    table.attrs["contests"] = {
+        index: describe({name: series.settings[name] for name in problems})
+        for index, (series, row) in enumerate(zip(all_series, rows, strict=True))
+        if not (series.is_control or trouble(series.runs) or row.get("reached", math.inf) < len(series.runs))
+    }
+    return table

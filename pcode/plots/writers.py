@@ -1,18 +1,20 @@
 """Tables as text: for the terminal, Markdown, CSV, LaTeX and HTML."""
 
 import html
-import math
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from pcode.errors import did_you_mean, require
-from pcode.plots.escaping import for_latex, for_markdown, for_spreadsheet, one_line
+from pcode.plots.columns import title_of
+from pcode.plots.escaping import for_latex, for_latex_with_math, for_markdown, for_spreadsheet, one_line
 from pcode.plots.series import describe, spell
 
 MISSING = "–"
+_BEST = "*"  # before a number that is to be bold
 _COUNTS = ("iteration", "bits_transmitted", "rounds", "samples")
 
 
@@ -22,10 +24,14 @@ class Column(NamedTuple):
     is_numeric: bool
 
 
-def format_table(table: pd.DataFrame, form: str = "markdown") -> str:
-    """`form` is markdown, csv, latex or html. CSV keeps every digit; the others round, and read "mean ± deviation"."""
+def format_table(table: pd.DataFrame, form: str = "markdown", *, math: bool = False) -> str:
+    """`form` is markdown, csv, latex or html. CSV keeps every digit; the others round, and read "mean ± deviation".
+
+    LaTeX has headings in words and the best of each score in bold. With `math`, its labels may hold $formulas$.
+    """
     require(form in _WRITERS, f"A table is written as {', '.join(_WRITERS)}, not {form}.{did_you_mean(form, _WRITERS)}")
-    return _WRITERS[form](_flat(table))
+    require(form == "latex" or not math, f"Only a LaTeX table sets formulas, and this one is {form}.")
+    return _latex(table, math) if form == "latex" else _WRITERS[form](_flat(table))
 
 
 def print_table(table: pd.DataFrame, title: str | None = None) -> None:
@@ -61,14 +67,14 @@ def _blocks(columns: list[Column], room: int) -> list[list[Column]]:
     return blocks
 
 
-def rounded(mean: float, deviation: float = math.nan, kind: str = "real") -> str:
+def rounded(mean: float, deviation: float = np.nan, kind: str = "real") -> str:
     """The kinds "whole" and "large" keep a column of counts, or of bits, in one notation.
 
     >>> rounded(96.3333, 0.412), rounded(1.2345e8, 2e6), rounded(2.5e-7), rounded(50, 0, "whole")
     ('96.33 ± 0.41', '(1.23 ± 0.02)e8', '2.50e-7', '50')
     """
-    if not math.isfinite(mean):
-        return MISSING if math.isnan(mean) else str(mean)
+    if not np.isfinite(mean):
+        return MISSING if np.isnan(mean) else str(mean)
     digits, _, exponent = f"{mean:.2e}".partition("e")
     power = int(exponent)
     if mean == 0 or (kind != "large" and -3 <= power <= 5):
@@ -99,7 +105,7 @@ def _columns(table: pd.DataFrame) -> list[Column]:
         if pd.api.types.is_float_dtype(table[name]) and name not in settings:
             means, deviations = (
                 table[name].astype(float),
-                table.get(f"{name}_std", table[name] * math.nan).astype(float),
+                table.get(f"{name}_std", table[name] * np.nan).astype(float),
             )
             kind = "real" if name not in _COUNTS else "large" if means.max() >= 1e6 else "whole"
             cells = [rounded(mean, deviation, kind) for mean, deviation in zip(means, deviations, strict=True)]
@@ -130,19 +136,44 @@ def _markdown(table: pd.DataFrame) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in (head, rule, *body))
 
 
-def _latex(table: pd.DataFrame) -> str:
-    columns = _columns(table)
-    head, *body = (" & ".join(row) + r" \\" for row in _rows(columns, for_latex, _latex_number))
+def _latex(table: pd.DataFrame, math: bool = False) -> str:
+    columns = [_with_best_marked(column, table) for column in _columns(_flat(table))]
+    columns = [column._replace(heading=_heading(table, column.heading)) for column in columns]
+    rows = _rows(columns, for_latex_with_math if math else for_latex, _latex_number)
+    head, *body = (" & ".join(row) + r" \\" for row in rows)
     start = r"\begin{tabular}{" + "".join("lr"[column.is_numeric] for column in columns) + "}"
     lines = [r"% Needs \usepackage{booktabs}", start, r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
     return "\n".join([*lines, r"\end{tabular}", ""])
 
 
+def _heading(table: pd.DataFrame, name: str) -> str:
+    """A heading that is no column's name, as in a table of the user's own, stays as it is."""
+    if not re.fullmatch(r"[a-z][a-z0-9_@]*(\^2)?", name):
+        return name
+    title = title_of(table, name)
+    title = title.replace("accuracy (%)", "error") if table.attrs.get("rises", {}).get(name) is False else title
+    return title[0].upper() + title[1:]
+
+
+def _with_best_marked(column: Column, table: pd.DataFrame) -> Column:
+    """Among the rows of each problem; all that print alike, unless that is every one."""
+    rises, contests = table.attrs.get("rises", {}).get(column.heading), table.attrs.get("contests", {})
+    cells = list(column.cells)
+    for contest in set(contests.values()) if rises is not None else ():
+        values = table[column.heading].to_numpy(float) * (-1 if rises else 1)
+        rows = [k for k, index in enumerate(table.index) if contests.get(index) == contest and np.isfinite(values[k])]
+        means = {k: cells[k].partition(" ±")[0] + cells[k].partition(")")[2] for k in rows}
+        if len(set(means.values())) > 1 or (len(rows) == 1 < len(table) and len(set(contests.values())) == 1):
+            for k in [k for k in rows if means[k] == means[min(rows, key=values.__getitem__)]]:
+                cells[k] = _BEST + cells[k]
+    return column._replace(cells=cells)
+
+
 def _latex_number(cell: str) -> str:
     if not re.search(r"\d", cell):
         return for_latex(cell)
-    formula = re.sub(r"e\+?(-?\d+)$", lambda power: rf" \times 10^{{{int(power[1])}}}", cell)
-    return "$" + formula.replace("±", r"\pm") + "$"
+    formula = re.sub(r"e\+?(-?\d+)$", lambda power: rf" \times 10^{{{int(power[1])}}}", cell).replace("±", r"\pm")
+    return rf"$\mathbf{{{formula.removeprefix(_BEST)}}}$" if cell.startswith(_BEST) else f"${formula}$"
 
 
 def _html(table: pd.DataFrame) -> str:

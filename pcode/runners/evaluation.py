@@ -102,6 +102,7 @@ class Evaluator:
         for name, values in self._gathered(of_nodes).items():
             row[f"worst_{name}"] = float(values.min() if self.scorer.is_higher_better(name) else values.max())
             row[f"mean_{name}"] = float(values.mean())
+            row |= self._mean_square(name, values) if "norm" in name or "distance" in name else {}
             if not settings.clean_output:
                 log.info("%s by node: %s", name, " ".join(f"{value:.6g}" for value in values))
         return row
@@ -110,7 +111,12 @@ class Evaluator:
         blocks = rows.split(max(1, 2**22 // rows.shape[1]))
         norms = torch.cat([torch.linalg.vector_norm((block - mean).double(), dim=1) for block in blocks])
         distances = self._gathered({name: norms})[name]
-        return {name: float(distances.mean()), f"worst_{name}": float(distances.max())}
+        return {name: float(distances.mean()), f"worst_{name}": float(distances.max())} | self._mean_square(
+            name, distances
+        )
+
+    def _mean_square(self, name: str, norms: np.ndarray) -> Row:
+        return {f"mean_squared_{name}": float(np.square(norms).mean())} if self._settings.eval_squares else {}
 
     def _gathered(self, scores: Scores) -> dict[str, np.ndarray]:
         shares = self._share({name: values.double().cpu().numpy() for name, values in scores.items()})

@@ -1,7 +1,9 @@
 """The graph and the split of a stored run, built again for drawing."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,7 +16,32 @@ from pcode.runs import RunFolder
 from pcode.topology.base import Topology
 from pcode.workloads.data.download import offline
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _DRAWN = ("Graph", "Data")
+_FIX_THE_GRAPH = tuple(name for name, flag in FLAGS.items() if flag.group == "Graph")
+_FIX_THE_SPLIT = ("data", "n_nodes", "partition_data", "dirichlet_alpha", "data_version")
+
+
+def shared_graph_and_split(folders: Sequence[Path], frame: "pd.DataFrame") -> tuple[Topology | None, np.ndarray | None]:
+    """Those of the first run that was loaded from the folders, each only where the runs agree on it.
+
+    An all-reduce baseline does not count.
+    """
+    runs = frame.drop_duplicates("run")
+    if "graph_topology" in runs:
+        gossiping = runs["graph_topology"].notna() & (runs["graph_topology"] != "complete")
+        runs = runs[gossiping] if gossiping.any() else runs
+
+    def agree(names: tuple[str, ...]) -> bool:
+        return all(runs[name].nunique() <= 1 for name in names if name in runs)
+
+    if not (agree(_FIX_THE_GRAPH) or agree(_FIX_THE_SPLIT)):
+        return None, None
+    first = Path(*folders[: len(folders) == 1], runs["run"].iloc[0])  # if the folder is itself the run, just its name
+    graph, split = graph_and_split(first if (first / "run.json").exists() else folders[0])
+    return graph if agree(_FIX_THE_GRAPH) else None, split if agree(_FIX_THE_SPLIT) else None
 
 
 def graph_and_split(folder: Path | str) -> tuple[Topology | None, np.ndarray | None]:

@@ -15,7 +15,17 @@ FORMAT = 1
 AXES = ("iteration", "epoch", "bits_transmitted", "rounds", "samples", "wall_time", "simulated_time")
 ENDED = ("finished", "diverged")
 _KINDS: dict[str, type] = {"status": str, "directory": str, "evaluations": int, "settings": dict}
-_KINDS |= {"files": dict, "objects": dict, "read": dict, "in_memory": dict, "given": list, "auto": list, "used": list}
+_KINDS |= {
+    "files": dict,
+    "objects": dict,
+    "read": dict,
+    "tuned": dict,
+    "in_memory": dict,
+    "given": list,
+    "auto": list,
+    "problem_flags": list,
+    "used": list,
+}
 
 Row = dict[str, float]  # one evaluation
 

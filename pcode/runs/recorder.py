@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from pcode.build.method import uses_graph
+from pcode.build.method import declared_flags, uses_graph
 from pcode.build.plan import Plan
 from pcode.errors import InputError, log, require
 from pcode.runs import RunFolder
@@ -79,6 +79,7 @@ class Recorder:
             "start": identity.start,
             "read": identity.files_read() or before.get("read", {}),
             "spectral_gap": _spectral_gap(plan),
+            "problem_flags": _problem_flags(plan),
             "given": sorted(plan.given),
             "auto": sorted(plan.auto | plan.open),
             "used": list(plan.settings.plain(plan.used)),
@@ -142,6 +143,12 @@ def _joined(before: str | None, now: str) -> str:
     ('b', 'a+b', 'a+b')
     """
     return now if not before else before if before.endswith(now) else f"{before}+{now}"
+
+
+def _problem_flags(plan: Plan) -> list[str]:
+    """Those that a data set, a model, a graph or a partition declares for itself."""
+    of_problem = ("data", "arch", "graph_topology", "partition_data")
+    return sorted(declared_flags((registry, name) for registry, name in plan.parts if registry.flag in of_problem))
 
 
 def _spectral_gap(plan: Plan) -> float | None:

@@ -26,10 +26,12 @@ def load(folder: str | os.PathLike, *others: str | os.PathLike) -> "pd.DataFrame
     import pandas as pd
 
     found: dict[Path, tuple[dict[str, Any], list[Row]]] = {}
+    problem_flags: set[str] = set()
     for root in (Path(each).expanduser() for each in (folder, *others)):
         for path, record, rows in _runs_below(root):
             name = path.as_posix() if others else path.relative_to(root).as_posix() if path != root else root.name
             found.setdefault(path.resolve(), (_description(name, record), rows or [{}]))
+            problem_flags.update(record.get("problem_flags", ()))
     described, evaluations = zip(*found.values(), strict=True)
     metrics, runs = as_frame([row for rows in evaluations for row in rows]), pd.DataFrame(described)
     runs = runs.rename(columns={name: f"{name}_setting" for name in runs if name in metrics})
@@ -38,6 +40,7 @@ def load(folder: str | os.PathLike, *others: str | os.PathLike) -> "pd.DataFrame
     about = [name for name in runs if name.startswith(" ")]  # these are no settings, and yield to a flag of their name
     table = table.drop(columns=about).assign(**{name[1:]: table[name] for name in about if name[1:] not in table})
     table.attrs["settings"] = [name for name in runs.columns[4:] if name not in about]
+    table.attrs["problem_flags"] = sorted(problem_flags)
     return table
 
 

@@ -5,7 +5,7 @@ import math
 import pytest
 
 from pcode.experiments.tune.search import Search
-from pcode.experiments.tune.trials import Criterion, Trial, cutoff_after
+from pcode.experiments.tune.trials import Criterion, Trial, cutoff_after, ranked
 from pcode.optim.search import Range
 
 CRITERION = Criterion("iteration", "loss")
@@ -54,7 +54,7 @@ def test_only_trials_behind_all_the_leaders_are_pruned():
     stuck, wild = trial([1] + [0.9] * 10, cutoff), trial([2**k for k in range(11)], cutoff)
     assert [(each.status, each.spent[-1]) for each in (stuck, wild)] == [("pruned", 20), ("pruned", 10)]
     diverged = trial([1, 1, 1, math.nan], status="diverged")
-    assert [each.status for each in sorted([diverged, stuck, trial(slow)], key=Trial.rank)] == [
+    assert [each.status for each in ranked([diverged, stuck, trial(slow)], CRITERION)] == [
         "finished",
         "pruned",
         "diverged",
@@ -64,4 +64,4 @@ def test_only_trials_behind_all_the_leaders_are_pruned():
 def test_a_trial_that_diverges_on_another_seed_loses():
     lucky, sound = trial([1, 0.1]), trial([1, 0.5])
     lucky.repeats = [trial([1, 1e9], status="diverged")]
-    assert min([lucky, sound], key=Trial.rank) is sound
+    assert ranked([lucky, sound], CRITERION)[0] is sound

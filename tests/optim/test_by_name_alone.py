@@ -166,7 +166,7 @@ def test_a_run_that_ends_far_above_its_start_names_the_likely_cause(flags, cause
 
 @pytest.mark.parametrize("name", [name for name in BUILT_IN if pcode.algorithms[name].uses_graph])
 def test_mixing_weights_act_or_are_reported_as_unused(name, caplog):
-    flags = SMALL | {"optimizer": name, "num_iterations": 12, "skip_eval": True, "n_nodes": 5}
+    flags = SMALL | {"optimizer": name, "num_iterations": 40, "skip_eval": True, "n_nodes": 5}
     usual, lazy = (pcode.run(**flags, mixing_weights=rule).parameters for rule in ("metropolis", "lazy"))
     assert torch.equal(usual, lazy) == any(
         "does not use" in line and "--mixing_weights" in line for line in caplog.messages

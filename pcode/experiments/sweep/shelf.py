@@ -14,6 +14,7 @@ from pcode.experiments.sweep.stored import LENGTHS, SUPERSEDED, StoredRun, Store
 from pcode.experiments.sweep.tasks import Task
 from pcode.runs import AXES, RunFolder, load
 from pcode.runs.folder import ENDED
+from pcode.runs.table import run_folders
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -96,6 +97,15 @@ class Shelf:
             if not self._by_key_alone:
                 _relabel(task, self._places[task.label])
 
+    def put_away_other_winners(self) -> None:
+        """Those of an earlier comparison in this folder, which are brought back if they are ever wanted again."""
+        needed = self._wanted | {each.run.path for each in self._found.values() if each.run}
+        for path in list(run_folders(self.out)):
+            run = StoredRun(path)
+            if path not in needed and path.parent.parent == self.out and run.record.get("tuned") and run.is_free:
+                self.put_away(path)
+        self.look()
+
     def put_away(self, path: Path) -> None:
         hidden = self.out / SUPERSEDED / path.relative_to(self.out)
         _move(path, hidden.with_name(f"{path.name}.{secrets.token_hex(4)}") if hidden.exists() else hidden)
@@ -112,7 +122,7 @@ class Shelf:
         import pandas as pd
 
         whole = load(self.out)
-        settings = whole.attrs["settings"]
+        attrs = whole.attrs
         labels = {task.path.relative_to(self.out).as_posix(): task.label for task in self.shown}
         if unreadable := sorted(labels.keys() - set(whole["run"])):
             whole = pd.concat([whole, pd.DataFrame({"run": unreadable, "status": "failed"})], ignore_index=True)
@@ -122,7 +132,7 @@ class Shelf:
             others = [name for name in table if name not in (*AXES, "method") and table[name].isna().all()]
             table = table.drop(columns=others)
         table["method"] = table["run"].map(labels)  # a sweep that shares the folder may have its own
-        table.attrs["settings"] = [name for name in settings if name in table]
+        table.attrs = attrs | {"settings": [name for name in attrs["settings"] if name in table]}
         return table
 
     def _find(self, task: Task) -> _Finding:

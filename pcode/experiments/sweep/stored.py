@@ -50,7 +50,7 @@ class StoredRun:
         return bool(self.record) and not RunFolder(self.path).lease.holder()
 
     def differences(self, task: Task) -> set[str]:
-        """The settings in which it is another run. A release may have added flags, which it then had at their defaults."""
+        """The settings in which it is another run. Flags that came with a later release were at their defaults."""
         stored = self.record["settings"]
         worked_out, given = self.record.get("auto", ()), self.record.get("given", stored)
 

@@ -38,7 +38,7 @@ class Cutoff:
 
 
 class Objects(dict):
-    """A problem, a graph or starting rows in memory. A forked worker has them already, so only their address travels."""
+    """A problem, a graph or starting rows in memory. A forked worker has them, so only their address travels."""
 
     _alive: "WeakValueDictionary[int, Objects]" = WeakValueDictionary()
 

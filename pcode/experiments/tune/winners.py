@@ -96,7 +96,7 @@ def _note(winner: Winner, options: Options) -> Values:
 def _paths_among(flags: Values, winner: Winner) -> set[str]:
     """Those of a user's own flags go by whether such a file is there."""
     own = {
-        name for name, value in flags.items() if name not in FLAGS and isinstance(value, str) and os.path.isfile(value)
+        name for name, value in flags.items() if name not in FLAGS and isinstance(value, str) and Path(value).is_file()
     }
     return own | (flags.keys() & {*winner.study.sample.files, "data_dir", "hostfile", "plugin"})
 

@@ -113,6 +113,9 @@ class EvaluationFlags(Group):
     evaluate_consensus: bool = flag(False, "Score the average model even if --eval_avg is false.", "report", _scores)
     eval_worst: bool = flag(True, "Score every node's model: the worst_ and mean_ columns.", "report", _scores)
     eval_grad: bool = flag(True, "Also the norm of the full gradient, which triples the cost.", "report", _scores)
+    eval_squares: bool = flag(
+        False, "Also the mean over nodes of each norm and distance squared: mean_squared_NAME.", "report", _scores
+    )
     eval_subset: Count | None = flag(
         None,
         "Score on this many fixed samples of each set; with --scoring quick, only before the last evaluation.",

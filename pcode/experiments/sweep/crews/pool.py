@@ -55,10 +55,14 @@ class Pool(Crew):
             worker.pipe.close()
 
 
+def can_fork() -> bool:
+    """A fork starts with the libraries and the data loaded, but CUDA and macOS do not survive it."""
+    return sys.platform == "linux" and not torch.cuda.is_available()
+
+
 def start_method(tasks: list[Task]) -> str:
-    """A fork starts with the libraries and the data loaded, but CUDA, OpenMP's threads and macOS do not survive it."""
-    uses_openmp = any(task.flags.get("threads_per_node", 1) > 1 for task in tasks)
-    return "fork" if sys.platform == "linux" and not torch.cuda.is_available() and not uses_openmp else "spawn"
+    uses_openmp = any(task.flags.get("threads_per_node", 1) > 1 for task in tasks)  # nor do its threads
+    return "fork" if can_fork() and not uses_openmp else "spawn"
 
 
 def _share(task: Task, seat: int, cores: int) -> dict[str, Any]:

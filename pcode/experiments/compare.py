@@ -1,0 +1,180 @@
+"""`pcode.compare`: tune some methods on one budget, run the winners on fresh seeds, and report."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pcode.build.plan import objects_among
+from pcode.build.plugins import load_plugins
+from pcode.errors import InputError, log, require
+from pcode.experiments.sweep.api import fill, folder_for, shelf_of
+from pcode.experiments.sweep.crews.base import Crew
+from pcode.experiments.sweep.crews.choose import with_crew
+from pcode.experiments.sweep.crews.pool import can_fork
+from pcode.experiments.sweep.file import SECTIONS, Flags, Method, Sweep, allowed, part_of, read_sweep, section
+from pcode.experiments.sweep.notices import Notices
+from pcode.experiments.tune import accounts
+from pcode.experiments.tune.api import Searches
+from pcode.experiments.tune.study import declared_space
+from pcode.experiments.tune.winners import as_sweep
+from pcode.optim import algorithms
+from pcode.parameters.examples import own_or_example
+from pcode.parameters.reading import as_list, canonical, layered, validate, with_config
+from pcode.parameters.yaml_file import read_yaml
+from pcode.runs.describe import shared_graph_and_split
+from pcode.transport.environment import available_cores, current_world
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SILENCE, ALL_REDUCE = "no communication", "all-reduce"
+CONTROLS = {
+    SILENCE: {"optimizer": "sgd", "comm_algo": "all_reduce", "local_step": 10**9, "turn_on_local_step_from": 0},
+    ALL_REDUCE: {"optimizer": "all_reduce", "local_step": 1},
+}
+
+
+def compare(
+    methods: str | Iterable[str] | Mapping[str, Any] = (),
+    out: str | os.PathLike | None = None,
+    jobs: int | None = None,
+    *,
+    seeds: Iterable[int] | None = None,
+    trials: int | None = None,
+    metric: str | None = None,
+    target: float | None = None,
+    cost: str | None = None,
+    slurm: Mapping[str, Any] | None = None,
+    dry_run: bool = False,
+    keep_old_results: bool = False,
+    **flags: Any,
+) -> "pd.DataFrame":
+    """Write OUT/report.html, its figures and ranking.tex, and return the table of `pcode.load` for the final runs.
+
+    methods: names, or labels with flags as under `methods` in a sweep file. Unset: those of `config`.
+    out: the folder. Unset: runs/compare. Called again, it repeats no run.
+    jobs: runs at once. Unset: on Linux without a GPU, one for each core; otherwise one.
+    seeds: of the final runs. Unset: 1, 2 and 3.
+    trials, metric, target, cost: as under `tune` in a sweep file.
+    dry_run: check, write nothing, and return the ranges that would be searched.
+    flags: those of `pcode.run`, `problem` among them. A setting that is given is not tuned. `config` is a run's config
+        or a sweep file; of that, the settings that can be tuned are.
+    """
+    folder, objects = folder_for({}, "runs/compare" if out is None else out), objects_among(canonical(flags))
+    given = part_of(named := canonical(flags), [name for name in named if name not in objects])
+    options = {"trials": trials, "metric": metric, "target": target, "cost": cost}
+
+    def work(crew: Crew) -> "pd.DataFrame":
+        sweep = _sweep_of(methods, given, {name: value for name, value in options.items() if value is not None})
+        searches = Searches(sweep.with_seeds(seeds, given), Flags(objects), folder)
+        searches.announce(with_data=not dry_run)
+        if dry_run:
+            return accounts.ranges(searches.studies)
+        found, _ = searches.run(crew, keep_old_results)
+        if not objects:
+            searches.save(found)
+        winners, notices = read_sweep(as_sweep(found, searches.fresh_seeds, searches.options)), Notices()
+        shelf = shelf_of(winners, Flags(objects), folder, notices, keep_old_results)
+        shelf.put_away_other_winners()
+        table = fill(shelf, crew, notices)
+        lost = {study.sample.label for study in searches.studies} - {winner.study.sample.label for winner in found}
+        table.attrs["without_winner"] = sorted(lost)
+        _present(table, folder)
+        return table
+
+    is_local = slurm is None and current_world().size == 1
+    fills_machine = jobs is None and is_local and can_fork()
+    return with_crew(work, folder, available_cores() if fills_machine else jobs, slurm)
+
+
+def _sweep_of(methods: Any, given: Flags, options: dict[str, Any]) -> Sweep:
+    """What is `given` replaces all that the config says of it."""
+    require("optimizer" not in given, "Name the methods first, as in: pcode compare CHOCO-SGD D-PSGD --n_nodes 8")
+    require(
+        "manual_seed" not in given, "A comparison draws its own seeds for tuning. Give the final runs' with --seeds."
+    )
+    stored = _read_config(given.get("config"))
+    fixed = allowed(part_of(given, given.keys() - {"config"}))
+    base = layered(_without(stored.base, ["manual_seed"]), fixed)
+    load_plugins(validate({"plugin": as_list(base.get("plugin"))}, {}).plugin)
+    typed = [methods] if isinstance(methods, str) else methods if isinstance(methods, Mapping) else list(methods)
+    require(typed or stored.methods, "Name the methods to compare, such as CHOCO-SGD D-PSGD. `pcode list` shows all.")
+    require(len(set(typed)) == len(typed), "A method is named twice. Keep one.")
+    chosen = read_sweep({"methods": typed}).methods if typed else {}
+    of_file = {} if isinstance(typed, Mapping) else {label: _in_file(label, stored) for label in chosen}
+    of_file = {label: method for label, method in (of_file if typed else stored.methods).items() if method}
+    retuned = {name for method in (chosen | of_file).values() for name in _space_of(method, stored)} - fixed.keys()
+    if dropped := sorted(retuned & {*stored.base, *(name for each in of_file.values() for name in each.flags)}):
+        log.warning(
+            "The config's values of %s are not used, as these are tuned. A flag would fix one.", ", ".join(dropped)
+        )
+    chosen |= {label: _left_open(method, fixed, _space_of(method, stored)) for label, method in of_file.items()}
+    controls = {
+        label: Method(Flags(flags), is_control=True) for label, flags in CONTROLS.items() if label not in chosen
+    }
+    search = _without(canonical(section(stored.tune, "search")), fixed)
+    tune = part_of(stored.tune, stored.tune)
+    tune.update(options, search=search)
+    grid = {axis: points for axis, points in stored.grid.items() if axis not in {*fixed, *retuned}}
+    return replace(stored, base=_without(base, retuned), methods=chosen | controls, grid=grid, tune=tune, tuned=[])
+
+
+def _read_config(config: Any) -> Sweep:
+    if config is None:
+        return Sweep()
+    path = own_or_example(Path(str(config)).expanduser())
+    if read_yaml(path).keys() & {*SECTIONS} - {"version"}:
+        return read_sweep(path)
+    flags = with_config({"config": path})
+    return Sweep(allowed(_without(flags, ["out", "method"])))
+
+
+def _in_file(typed: str, stored: Sweep) -> Method | None:
+    """The config's entry with that label, or else its only one with that optimizer."""
+    if typed in stored.methods:
+        return stored.methods[typed]
+    name = algorithms.registered_name(typed)
+    alike = {label: method for label, method in stored.methods.items() if _optimizer_of(method, stored) == name}
+    if len(alike) > 1:
+        raise InputError(f"The config has several entries for {typed}. Name one of them: {', '.join(alike)}.")
+    return next(iter(alike.values()), None)
+
+
+def _optimizer_of(method: Method, stored: Sweep) -> str:
+    return algorithms.registered_name(str(layered({"optimizer": "sgd"}, stored.base, method.flags)["optimizer"]))
+
+
+def _space_of(method: Method, stored: Sweep) -> set[str]:
+    load_plugins(as_list(method.flags.get("plugin")))
+    return set(declared_space(_optimizer_of(method, stored)))
+
+
+def _left_open(method: Method, fixed: Flags, tuned: set[str]) -> Method:
+    names = {*fixed, *tuned} - {"plugin"}
+    grid = {axis: points for axis, points in method.grid.items() if axis not in names}
+    return Method(_without(method.flags, names), grid, _without(method.search, fixed))
+
+
+def _without(flags: Flags, names: Iterable[str]) -> Flags:
+    return part_of(flags, [name for name in flags if name not in set(names)])
+
+
+def _present(table: "pd.DataFrame", folder: Path) -> None:
+    from pcode import plots
+    from pcode.plots.ranks import Ranking
+    from pcode.plots.series import gather, problem_settings
+
+    lost = table.attrs["without_winner"]
+    note = f"Left out, as every setting diverged or failed: {', '.join(lost)}." if lost else None
+    graph, split = shared_graph_and_split([folder], table)
+    plots.report(table, folder / "report.html", graph=graph, split=split, title=folder.resolve().name, note=note)
+    ranking = Ranking(table)
+    for caution in ranking.cautions():
+        log.warning("%s", caution)
+    columns = [name for name in ranking.table() if name not in ("verdict", "trials", "budget", "tuning")]
+    plots.save_table(ranking.table()[columns], folder / "ranking.tex")
+    for axis in ("iteration", "bits_transmitted"):
+        figure = plots.curves(table, axis, ranking.metric, facet=problem_settings(table, gather(table)), note=note)
+        plots.save(figure, folder / f"{axis}.pdf")
