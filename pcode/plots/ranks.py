@@ -98,7 +98,7 @@ class Ranking:
             if each.series.tuned.get("status") == "search failed" and not each.series.is_control:
                 yield f"The search for {each.series.label} failed, so its place says little about the method."
         if self._unequal:
-            yield f"The methods differ in {', '.join(self._unequal)}, so they were not given the same problem and budget."
+            yield f"The methods differ in {', '.join(self._unequal)}, so they did not have one problem and budget."
         if len(entrants) > 1 and any(len(each.series.runs) == 1 for each in entrants):
             yield "One seed cannot show whether a difference is chance. Run several, as with --seeds 1,2,3."
         if not self.metric.startswith(("mean_", "worst_")) and first_measured(self._frame, "consensus_error"):
@@ -128,6 +128,11 @@ class Ranking:
                 verdict += ["no better than silence"] * self._is_matched_by_silence(each, group)
             elif not each.is_whole:
                 verdict += [trouble(each.series.runs) or ("no score" if self.target is None else "missed the target")]
+            tuned = (
+                {**tuned, "status": "", "edges": ()}
+                if each.series.is_control and tuned.get("status") != "tuned"
+                else tuned
+            )
             remarks = [
                 *([tuned["status"]] if tuned.get("status") in ("search failed", "as set") else []),
                 *tuned.get("edges", ()),

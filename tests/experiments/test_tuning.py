@@ -129,39 +129,59 @@ def test_an_unfair_or_mistaken_tuning_is_refused(out, tmp_path, text, message):
         run_tuning(write(tmp_path / "tune.yaml", f"extends: base.yaml\n{text}\n"), out)
 
 
-# Each is laid around the best settings that are known for its method.
-OF_CHOCO = {"lr": [0.3, 0.45, 0.7], "consensus_stepsize": [0.275, 0.3, 0.325, 0.35]}
-FINE_GRIDS = {
-    "CHOCO-SGD": {"optimizer": "parallel_choco_v", "grid": OF_CHOCO},
-    "DeTAG": {"optimizer": "detag", "grid": {"lr": [1.5, 2.2, 3.2, 4.6, 6.8], "gossip_rounds": [1, 2, 3, 4]}},
-    "SPARQ-SGD": {"optimizer": "sparq_sgd", "c_incre": 0.1, "grid": OF_CHOCO | {"c_init": [0.1, 1]}},
-    "TiCoPD": {
-        "optimizer": "ticopd",
-        "grid": {"lr": [1, 1.4, 2], "theta": [0.0125, 0.025, 0.05], "eta": [0.001, 0.002, 0.004]},
-    },
-    "CP-SGD": {
-        "optimizer": "cp_sgd",
-        "grid": {"lr": [1.1, 1.5, 2], "gamma": [0.02, 0.04, 0.08], "omega": [0.03, 0.05], "alpha": [0.45, 0.65]},
-    },
+LEAST_SQUARES = {
+    "data": "least_squares", "data_dim": 20, "num_train_samples": 400, "arch": "least_squares", "n_nodes": 8,
+    "graph_topology": "ring", "true_gradient": True, "momentum_factor": 0, "weight_decay": 0, "dtype": "float64",
+    "stop_criteria": "iteration", "num_iterations": 400, "eval_n_points": 20,
 }
 
 
-@pytest.fixture(scope="module")
-def tuned_and_grid(tmp_path_factory):
-    def finals(table):
-        last = table.groupby("run").tail(1)
-        return last.assign(value=last[METRIC].where(last["status"] == "finished", float("inf")))
-
-    out = tmp_path_factory.mktemp("quickstart") / "tuned"
-    tuned = finals(run_sweep(run_tuning(CONFIGS / "tune.yaml", out, jobs=2), out, jobs=2)).groupby("method")["value"]
-    grids = {"extends": CONFIGS / "tune.yaml", "methods": FINE_GRIDS}
-    runs = finals(run_sweep(grids, out.with_name("grid"), jobs=2, eval_n_points=1, eval_grad=False))
-    return tuned.mean(), runs
+@pytest.mark.parametrize("aim", [{}, {"metric": "mean_suboptimality", "target": 1e-10}])
+def test_of_settings_that_reach_the_optimum_or_a_target_the_quickest_wins(out, aim):
+    winner = run_tuning({"base": LEAST_SQUARES, "methods": ["nids"], "tune": {"trials": 16, **aim}}, out).winners.iloc[
+        0
+    ]
+    flags = LEAST_SQUARES | {"optimizer": "nids", "lr": winner["lr"], "eval_n_points": 400, "manual_seed": 1}
+    metrics = pcode.run(**flags).metrics
+    assert winner["status"] == "tuned"
+    assert metrics["iteration"][metrics["mean_suboptimality"] <= 1e-10].min() <= 72  # lr 0.121 takes 72, and 0.06 137
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("method", FINE_GRIDS)
-def test_the_quickstarts_methods_are_tuned_to_within_5_percent_of_a_fine_grid(method, tuned_and_grid):
-    tuned, runs = tuned_and_grid
-    best = runs[runs["method"] == method].groupby(list(FINE_GRIDS[method]["grid"]))["value"].mean().min()
-    assert tuned[method] < 1.05 * best
+def test_a_method_that_is_unstable_over_most_of_its_ranges_is_tuned_from_auto(out, tmp_path):
+    rng = np.random.default_rng(0)
+    columns = rng.integers(8, size=(1500, 12)) + 8 * np.arange(12)
+    labels = np.sign(rng.normal(size=96)[columns].sum(axis=1) + rng.normal(size=1500))
+    lines = (
+        f"{label:+.0f} {' '.join(f'{k + 1}:1' for k in row)}\n" for label, row in zip(labels, columns, strict=True)
+    )
+    base = TOP_10 | {
+        "data": write(tmp_path / "one_hot.svm", "".join(lines)),
+        "arch": "binary_logistic",
+        "batch_size": 5,
+    }
+    base |= {
+        "graph_topology": "ring",
+        "n_nodes": 10,
+        "partition_data": "sorted",
+        "momentum_factor": 0,
+        "weight_decay": 0,
+    }
+    base |= {"nonconvex_penalty": 0.05, "stop_criteria": "iteration", "num_iterations": 600, "eval_freq": 25}
+    tuning = run_tuning({"base": base, "methods": ["CEDAS"], "tune": {"trials": 16}}, out, jobs=2)
+    by_hand = pcode.run(**base, optimizer="cedas", lr=0.02, dual_lr=0.002, alpha=0.5).metrics[METRIC]
+    assert tuning.trials["dual_lr"][:4].nunique() == 1  # what auto gives, at four step sizes
+    assert tuning.winners[METRIC].iloc[0] < 1.02 * by_hand.iloc[-1] < by_hand.iloc[0]
+
+
+@pytest.mark.parametrize(
+    ("tune", "why"),
+    [
+        ({"extend": False, "search": {"lr": {"low": 300, "high": 1000}}}, "at step 0"),
+        ({"target": 1e-9}, "no setting brings"),
+    ],
+)
+def test_a_search_that_finds_nothing_good_says_so_here_and_in_the_report(out, tmp_path, command, tune, why):
+    status, said = command("tune", write(tmp_path / "t.yaml", {"base": BASE, "tune": FEW | tune}), "--out", out)
+    assert status == 1 and "the search failed" in said and why in said
+    run_sweep(out / "winners.yaml", out)
+    assert command("report", out)[0] == 0 and "The search for sgd failed" in (out / "report.html").read_text()

@@ -65,3 +65,15 @@ def test_a_trial_that_diverges_on_another_seed_loses():
     lucky, sound = trial([1, 0.1]), trial([1, 0.5])
     lucky.repeats = [trial([1, 1e9], status="diverged")]
     assert ranked([lucky, sound], CRITERION)[0] is sound
+
+
+def test_leaders_that_are_bad_or_only_began_well_prune_nothing():
+    steady = [1 - 0.05 * k for k in range(11)]
+    assert cutoff_after([trial([1, 0.1, *[1.1] * 9])] * 4, CRITERION) is None
+    assert trial(steady, cutoff_after([trial([1, *[0.1] * 6, *[0.95] * 4])] * 4, CRITERION)).status == "finished"
+
+
+def test_a_leader_that_blows_up_on_other_seeds_does_not_hide_the_rest():
+    lucky, other = trial([1, 0.1]), trial([1, 0.2])
+    lucky.repeats = [trial([1, 9])]
+    assert ranked([lucky, other], CRITERION)[0] is other

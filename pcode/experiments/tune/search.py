@@ -1,7 +1,6 @@
 """Which values to try next. It depends only on the trials so far, so a search that starts again repeats itself."""
 
 import math
-import warnings
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,10 +9,8 @@ import numpy as np
 from pcode.optim.search import Range
 
 ROUND = 4  # trials proposed together, however many can run at once
-OPENING = 2  # rounds before the leader is first repeated
-FIRST_RADIUS = 0.3  # of the box around the best trial, as a share of each range
-NARROWING = 0.78  # of that box, each round
-CYCLE = 12  # rounds after which the box is wide again
+STRIDE = math.log(2)  # of a first probe
+FINEST = 0.015  # a stride that has shrunk to this starts again, since flags have three digits
 EDGE = 0.07  # the share of a range, at each end, that counts as its edge
 WIDENING, MOST_WIDENINGS = 4, 4
 
@@ -22,17 +19,49 @@ Space = dict[str, Range | tuple]  # a tuple lists choices
 
 
 @dataclass
+class _Stride:
+    """How one setting is probed next."""
+
+    length: float  # on a log scale
+    sign: int = 1
+    misses: int = 0
+    hits: int = 0  # in a row
+
+    def hit(self, sign: int) -> None:
+        self.hits, self.misses, self.sign = self.hits + 1 if sign == self.sign else 1, 0, sign
+        if self.hits > 2:
+            self.length = min(2 * self.length, 2 * STRIDE)
+
+    def miss(self, sign: int) -> None:
+        self.hits, self.misses, self.sign = 0, self.misses + 1, -sign
+        if self.misses == 2:
+            self.misses, self.sign = 0, 1
+            self.shorten(2)
+
+    def shorten(self, divisor: float) -> None:
+        self.length = self.length / divisor if self.length > FINEST else 1.3 * STRIDE
+
+
+@dataclass
 class Search:
-    """Optuna's TPE within a shrinking box around the best trial, which may carry a range past its ends."""
+    """A compass search from the method's own settings, which may carry a range past its ends.
+
+    It moves one setting at a time, and halves a stride that fails both ways. The best step usually lies just short of
+    divergence, and bisection nears such a cliff in fewer trials than a model of a smooth surface does.
+    """
 
     space: Space
     extends: bool = True
-    start: Point = field(default_factory=dict)  # what the method would take by itself: "auto", or a default
+    start: Point = field(default_factory=dict)  # "auto" for each setting that the method can work out
     rounds: int = 0
     widenings: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._first, self.space = self.space, dict(self.space)
+        self._strides = {name: _Stride(_first_stride(span)) for name, span in self.space.items()}
+        self._turns = list(self.space)  # the setting that has waited longest is first
+        self._origin: Point = {}
+        self._probes: list[tuple[str, int, Point]] = []  # of the last round: the setting, its direction, and the point
 
     def propose(self, ranked: list[Point], has_best: bool) -> list[Point]:
         """`ranked` holds every trial so far, the best first. Without a best, none has improved on step 0."""
@@ -43,14 +72,14 @@ class Search:
             return self._retreat(ranked[0])
         for name, side in self.edges(ranked[0]):
             self._widen(name, side)
-        radius = FIRST_RADIUS * NARROWING ** ((self.rounds - 2) % CYCLE)
-        box = {name: self._near(name, ranked[0][name], radius) for name in self.space}
-        return _spread_over(box) if self.rounds == 2 else self._ask(box, ranked)
+        gains = self._learn(ranked)
+        together = [ranked[0] | gains] if len(gains) > 1 and ranked[0] | gains not in ranked else []
+        return self._around(ranked, together)
 
     def include(self, point: Point) -> None:
         """Stretch the ranges to a point that the method has worked out for itself."""
         for name, span in self.space.items():
-            if isinstance(span, Range) and not _holds(span, value := point[name]):
+            if isinstance(span, Range) and not span.low <= (value := point[name]) <= span.high:
                 kind = int if _is_whole(span) else float
                 self.space[name] = replace(span, low=kind(min(span.low, value)), high=kind(max(span.high, value)))
 
@@ -59,8 +88,7 @@ class Search:
 
     def raised(self, point: Point, factor: float) -> Point:
         """Its steps and weights times `factor`, but within their ranges."""
-        reals = {name: span for name, span in self.space.items() if isinstance(span, Range) and not _is_whole(span)}
-        return point | {name: min(point[name] * factor, span.high) for name, span in reals.items()}
+        return point | {name: min(point[name] * factor, span.high) for name, span in self._reals().items()}
 
     def edges(self, point: Point) -> list[tuple[str, str]]:
         """The ends at which it lies, but for those that cannot be passed."""
@@ -70,28 +98,72 @@ class Search:
                 margin = _ratio(self._first[name]) ** EDGE
                 if point[name] <= span.low * margin and not (_is_whole(span) and span.low == 1):
                     found.append((name, "low"))
-                if point[name] >= span.high / margin and span.high != span.most:
+                if point[name] >= span.high / margin and span.high < (span.most or math.inf):
                     found.append((name, "high"))
         return found
 
     def _ladder(self) -> list[Point]:
-        """Step sizes from end to end, each with the method's own settings."""
-        points = _spread_over(self.space)
+        """Step sizes from end to end, each with the method's own settings. Any others cover their ranges evenly."""
+        rng = np.random.default_rng(0)
+        shares = {name: (rng.permutation(ROUND) + 0.5) / ROUND for name in self.space}
+        points = [{name: _at(span, shares[name][k]) for name, span in self.space.items()} for k in range(ROUND)]
         return [point | self.start for point in points] if "lr" in self.space else [points[0] | self.start, *points[1:]]
 
     def _retreat(self, least_bad: Point) -> list[Point]:
         """Smaller steps and weights are the stable ones."""
-        reals = [name for name, span in self.space.items() if isinstance(span, Range) and not _is_whole(span)]
-        for name in reals:
+        self._probes, rng = [], np.random.default_rng(self.rounds)
+        for name in self._reals():
             self._widen(name, "low")
-        rng = np.random.default_rng(self.rounds)
+        reals = self._reals()
         points = [
             {name: _at(span, rng.random() / (2 if name in reals else 1)) for name, span in self.space.items()}
             for _ in range(ROUND)
         ]
         if "lr" in reals:
-            points[0] = least_bad | {"lr": self.space["lr"].low} | self.start  # type: ignore[union-attr]
+            points[0] = least_bad | {"lr": reals["lr"].low} | self.start
         return points
+
+    def _learn(self, ranked: list[Point]) -> Point:
+        """From the last round's probes. It gives each setting's best value among those that gained."""
+        gains: Point = {}
+        probes = [(ranked.index(point), name, sign) for name, sign, point in self._probes if point in ranked]
+        for place, name, sign in sorted(probes, reverse=True):
+            if place < ranked.index(self._origin):
+                gains[name] = ranked[place][name]
+                self._strides[name].hit(sign)
+            else:
+                self._strides[name].miss(sign)
+        return gains
+
+    def _around(self, ranked: list[Point], points: list[Point]) -> list[Point]:
+        """`points`, filled up with new probes around the best. A small space of choices may run out of them."""
+        self._origin, self._probes = ranked[0], []
+        for _ in range(50 * len(self.space)):
+            if len(points) == ROUND:
+                break
+            self._turns.append(name := self._turns.pop(0))
+            stride, signs = self._strides[name], [sign for other, sign, _ in self._probes if other == name]
+            first, length = -signs[-1] if signs else stride.sign, stride.length / 2 ** (len(signs) // 2)
+            tries = ((sign, ranked[0] | {name: value}) for sign, value in self._moves(name, first, length))
+            if new := next(((sign, point) for sign, point in tries if point not in (*ranked, *points)), None):
+                self._probes.append((name, *new))
+                points.append(new[1])
+            else:
+                stride.shorten(1.5)
+        return points
+
+    def _moves(self, name: str, sign: int, length: float) -> list[tuple[int, Any]]:
+        """The directions and values to try for one setting, the preferred first."""
+        span, now = self.space[name], self._origin[name]
+        if not isinstance(span, Range):
+            return [(sign, choice) for choice in span]
+        moves = []
+        for way in (sign, -sign):
+            value = now * math.exp(way * length)
+            if _is_whole(span):
+                value = now + way if round(value) == now else round(value)
+            moves.append((way, min(max(value, span.low), span.high)))
+        return moves
 
     def _widen(self, name: str, side: str) -> None:
         span = self.space[name]
@@ -105,51 +177,13 @@ class Search:
             high = min(span.high * WIDENING, span.most or math.inf)
             self.space[name] = replace(span, high=int(high) if _is_whole(span) else float(high))
 
-    def _near(self, name: str, value: Any, radius: float) -> Range | tuple:
-        span = self.space[name]
-        if not isinstance(span, Range):
-            return span
-        factor = _ratio(self._first[name]) ** radius
-        low, high = value / factor, value * factor
-        if _is_whole(span):
-            return Range(max(span.low, round(low)), min(span.high, round(high)))
-        return Range(float(max(span.low, low)), float(min(span.high, high)))
-
-    def _ask(self, box: Space, ranked: list[Point]) -> list[Point]:
-        import optuna
-
-        distributions = {name: _distribution(span) for name, span in box.items()}
-        level = optuna.logging.get_verbosity()
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        try:
-            with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-                sampler = optuna.samplers.TPESampler(
-                    n_startup_trials=2, multivariate=True, constant_liar=True, seed=self.rounds
-                )
-            study = optuna.create_study(sampler=sampler)
-            for rank, point in enumerate(ranked):
-                if all(_holds(span, point[name]) for name, span in box.items()):
-                    study.add_trial(optuna.trial.create_trial(params=point, distributions=distributions, value=rank))
-            return [study.ask(distributions).params for _ in range(ROUND)]
-        finally:
-            optuna.logging.set_verbosity(level)
+    def _reals(self) -> dict[str, Range]:
+        return {name: span for name, span in self.space.items() if isinstance(span, Range) and not _is_whole(span)}
 
 
-def _spread_over(box: Space) -> list[Point]:
-    """A Latin hypercube: each range is covered evenly."""
-    rng = np.random.default_rng(0)
-    shares = {name: (rng.permutation(ROUND) + 0.5) / ROUND for name in box}
-    return [{name: _at(span, shares[name][k]) for name, span in box.items()} for k in range(ROUND)]
-
-
-def _distribution(span: Range | tuple) -> Any:
-    from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
-
-    if not isinstance(span, Range):
-        return CategoricalDistribution(span)
-    if _is_whole(span):
-        return IntDistribution(int(span.low), int(span.high), log=True)
-    return FloatDistribution(span.low, span.high, log=True)
+def _first_stride(span: Range | tuple) -> float:
+    width = math.log(_ratio(span)) if isinstance(span, Range) else 1.0
+    return min(width / 3, max(STRIDE, width / 10))
 
 
 def _at(span: Range | tuple, share: float) -> Any:
@@ -157,10 +191,6 @@ def _at(span: Range | tuple, share: float) -> Any:
         return span[int(share * len(span))]
     value = float(span.low * _ratio(span) ** share)
     return round(value) if _is_whole(span) else value
-
-
-def _holds(span: Range | tuple, value: Any) -> bool:
-    return span.low <= value <= span.high if isinstance(span, Range) else value in span
 
 
 def _ratio(span: Any) -> float:

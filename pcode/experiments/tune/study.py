@@ -22,7 +22,7 @@ from pcode.parameters import FLAGS, Settings
 from pcode.parameters.reading import AUTO, layered, takes_auto, validate
 
 STEP_SIZES = Range(0.01, 3.0)  # unless the algorithm declares its own
-TRIALS_OF_A_CONTROL = 16  # it has only a step size
+TRIALS_OF_A_CONTROL = 12  # it has only a step size
 
 
 @dataclass

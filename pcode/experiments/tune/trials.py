@@ -90,7 +90,7 @@ class Trial:
 def ranked(trials: list[Trial], criterion: Criterion) -> list[Trial]:
     """By the cost of the target, if there is one; then by score; and scores that tie at the best by their cost.
 
-    A trial that has had one seed is taken to fare on the others as the leader did, since seeds differ in difficulty.
+    A trial that has had one seed is taken to fare on the others as well as any has, since seeds differ in difficulty.
     Of those that did not finish, the longer one lasted the better.
     """
     scores = _as_on_all_seeds(trials, [(trial.own_score, trial.score) for trial in trials])
@@ -116,9 +116,13 @@ def ranked(trials: list[Trial], criterion: Criterion) -> list[Trial]:
 
 def _as_on_all_seeds(trials: list[Trial], figures: list[tuple[float, float]]) -> dict[Trial, float]:
     """From each trial's figure on its first seed, and on all that it has had."""
-    repeated = [(mean, own) for trial, (own, mean) in zip(trials, figures, strict=True) if trial.repeats]
-    mean, own = min((pair for pair in repeated if math.isfinite(pair[0])), default=(0.0, 0.0))
-    return {trial: pair[1] + (0 if trial.repeats else mean - own) for trial, pair in zip(trials, figures, strict=True)}
+    gaps = sorted(
+        mean - own for trial, (own, mean) in zip(trials, figures, strict=True) if trial.repeats and mean < math.inf
+    )
+    # A gap may be that trial's instability, and would then hide all the others. Harder seeds give like gaps to all.
+    is_of_seeds = gaps and (gaps[0] < 0 or (len(gaps) > 2 and gaps[2] <= 1.2 * gaps[0]))
+    gap = gaps[0] if is_of_seeds else 0.0
+    return {trial: pair[1] + (0 if trial.repeats else gap) for trial, pair in zip(trials, figures, strict=True)}
 
 
 def cutoff_after(best_first: list[Trial], criterion: Criterion) -> Cutoff | None:

@@ -12,7 +12,7 @@ from pcode.experiments.sweep.progress import Progress
 from pcode.experiments.sweep.shelf import Shelf
 from pcode.experiments.sweep.tasks import Cutoff, Task, make_task
 from pcode.experiments.tune.options import Options
-from pcode.experiments.tune.search import OPENING, ROUND
+from pcode.experiments.tune.search import ROUND
 from pcode.experiments.tune.study import Study
 from pcode.experiments.tune.trials import Criterion, Trial, cutoff_after, ranked
 from pcode.parameters.reading import layered
@@ -25,6 +25,7 @@ _NOT_FOR_TRIALS = (
     *("keep_checkpoint", "save_model", "save_all_models", "save_epoch_models", "log_steps", "tensorboard", "wandb"),
 )
 
+CONFIRM_EVERY = 3  # rounds
 MARGIN = 0.1  # by which a winner's steps and weights may grow before it diverges
 
 Order = tuple[Study, Trial, Cutoff | None]
@@ -61,7 +62,7 @@ class Tuner:
             for done in range(0, trials, ROUND):
                 searching = [study for study in self._searched if study.budget > done]
                 self._try([order for study in searching for order in self._next(study, study.budget - done)])
-                if done + ROUND >= min(trials, OPENING * ROUND):
+                if done + ROUND >= trials or (done // ROUND + 1) % CONFIRM_EVERY == 0:
                     self._confirm_leaders()
         winners = [winner for study in self._studies if (winner := self._winner(study))]
         if self._searched and not any(winner.trial for winner in winners):
