@@ -9,10 +9,11 @@ from typing import Any
 from pcode.errors import did_you_mean, require
 from pcode.plots.series import Series, by_method
 
-# Okabe and Ito's colours for colour-blind readers, less the yellow that vanishes on white, and then Tol's and others.
+# Okabe and Ito's colours for colour-blind readers, less the yellow that vanishes on white, and then others that
+# such readers can tell from all before.
 COLORS = (
     *("#000000", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#332288", "#999933"),
-    *("#e4002b", "#8c564b", "#9b4dff", "#117733", "#00c2c7", "#ff5fa2", "#7ac70c", "#005f73", "#aa4499"),
+    *("#7700ff", "#0000dd", "#554400", "#aa55ff", "#5533cc", "#cc2233", "#66bb66", "#bb0088", "#dd22cc"),
 )
 MARKERS = ("o", "s", "^", "D", "v", "p", "<", "h", ">", "d", "*")
 DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)), (0, (8, 2)))

@@ -36,7 +36,7 @@ def test_a_comparison_reports_resumes_and_runs_only_what_is_added(tmp_path, comm
     status, said = command("compare", "choco-sgd", "D-PSGD", *flags)
     assert status == 0 and "report.html" in said
     table = pcode.load(tmp_path)
-    assert table.groupby("method", sort=False)["manual_seed"].unique().map(list).to_dict() == {
+    assert table.groupby("method", sort=False)["manual_seed"].unique().map(sorted).to_dict() == {
         method: [1, 2, 3] for method in ["choco-sgd", "D-PSGD", *CONTROLS]
     }
     assert table.groupby("method")["bits_transmitted"].max()["no communication"] == 0

@@ -92,9 +92,8 @@ def test_a_file_that_a_plugin_reads_is_edited_and_the_edit_undone(path):
 
 
 def test_a_named_set_in_the_data_folder_is_edited():
-    (folder := Path("data/a9a")).mkdir(parents=True)
-    write_libsvm_set(folder, "a9a")
-    train = folder / "a9a"
+    write_libsvm_set("data", "a9a")
+    train = Path("data/a9a/a9a")
     edited = "".join(train.read_text().splitlines(keepends=True)[:-1])
     require_rerun(lambda: train.write_text(edited), "a9a has changed", data="a9a", data_dir="data")
 
@@ -233,7 +232,13 @@ def test_problems_differ_by_their_datasets_and_frozen_weights_but_not_by_their_s
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda text: text[: text.rindex("\n", 0, -1) + 1], lambda text: text[:-9], str.upper, lambda _: ""]
+    "damage",
+    [
+        lambda text: text[: text.rindex("\n", 0, -1) + 1],
+        lambda text: text[:-9],
+        lambda text: text.replace("0", "x"),
+        lambda _: "",
+    ],
 )
 def test_a_run_whose_metrics_are_cut_is_done_again(damage):
     first = sweep()

@@ -130,9 +130,19 @@ def test_an_unfair_or_mistaken_tuning_is_refused(out, tmp_path, text, message):
 
 
 LEAST_SQUARES = {
-    "data": "least_squares", "data_dim": 20, "num_train_samples": 400, "arch": "least_squares", "n_nodes": 8,
-    "graph_topology": "ring", "true_gradient": True, "momentum_factor": 0, "weight_decay": 0, "dtype": "float64",
-    "stop_criteria": "iteration", "num_iterations": 400, "eval_n_points": 20,
+    "data": "least_squares",
+    "data_dim": 20,
+    "num_train_samples": 400,
+    "arch": "least_squares",
+    "n_nodes": 8,
+    "graph_topology": "ring",
+    "true_gradient": True,
+    "momentum_factor": 0,
+    "weight_decay": 0,
+    "dtype": "float64",
+    "stop_criteria": "iteration",
+    "num_iterations": 400,
+    "eval_n_points": 20,
 }
 
 

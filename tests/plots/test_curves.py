@@ -100,12 +100,11 @@ def colours(frame, **options):
     return {each.get_label(): to_hex(each.get_color()) for each in panel.lines}
 
 
-def test_methods_keep_their_colours(monkeypatch):
+def test_methods_keep_their_colours():
     frame = table(*(run(f"method {number}", optimizer="sgd") for number in range(10)))
     whole = colours(frame)
     assert len(set(whole.values())) == 10
     assert colours(frame[frame.method > "method 6"]).items() < whole.items()
-    monkeypatch.setattr(looks, "_remembered", {})
     assert colours(frame[::-1]) == whole
     assert colours(frame, colors={"method 3": "red"})["method 3"] == "#ff0000"
 

@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from pcode.errors import log, require
-from pcode.experiments.sweep.file import Flags, Grid, Method, Sweep, values_of
+from pcode.experiments.sweep.file import Flags, Grid, Method, Sweep, meaning, values_of
 from pcode.parameters import FLAGS
 from pcode.parameters.reading import layered
 from pcode.parameters.yaml_file import place_of
 
 MOST_RUNS = 100_000  # before exclusions
-_TRUTHS = dict.fromkeys(("true", "yes", "on"), 1.0) | dict.fromkeys(("false", "no", "off"), 0.0)
 
 
 @dataclass(frozen=True)
@@ -66,11 +65,11 @@ def _points(grid: Grid) -> Iterator[Flags]:
 def _without(rules: list[Flags], entries: list[Entry]) -> list[Entry]:
     excluded: set[int] = set()
     for rule in rules:
-        wanted = {name: [_meaning(value) for value in values_of(values)] for name, values in rule.items()}
+        wanted = {name: [meaning(value) for value in values_of(values)] for name, values in rule.items()}
         matches = {
             index
             for index, entry in enumerate(entries)
-            if all(_meaning(_value(entry, name)) in values for name, values in wanted.items())
+            if all(meaning(_value(entry, name)) in values for name, values in wanted.items())
         }
         if not matches:
             log.warning("%sthe exclusion of %s matches no run.", place_of(rule, next(iter(rule))), ", ".join(rule))
@@ -83,18 +82,3 @@ def _value(entry: Entry, name: str) -> Any:
     if name == "method":
         return entry.label or _value(entry, "optimizer")
     return entry.flags.get(name, FLAGS[name].default if name in FLAGS else None)
-
-
-def _meaning(value: Any) -> Any:
-    """The same for every spelling of a value.
-
-    >>> _meaning("1e-1") == _meaning(0.1), _meaning("No") == _meaning(False)
-    (True, True)
-    """
-    if isinstance(value, list | tuple):
-        return [_meaning(part) for part in value]
-    word = str(value).strip()
-    try:
-        return float(word)
-    except ValueError:
-        return _TRUTHS.get(word.lower(), word)

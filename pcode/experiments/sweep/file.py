@@ -21,6 +21,7 @@ VERSION = 1
 MOST_FILES = 20  # in a chain of `extends`
 MOST_RULES = 500  # under `exclude`
 SECTIONS = ("version", "extends", "base", "methods", "grid", "exclude", "seeds", "tune", "tuned", "beside")
+_TRUTHS = dict.fromkeys(("true", "yes", "on"), 1.0) | dict.fromkeys(("false", "no", "off"), 0.0)
 _NOT_IN_A_SWEEP = {
     "out": "Give the sweep's folder with --out",
     "checkpoint_dir": "Give the sweep's folder with --out",
@@ -81,10 +82,11 @@ class Sweep:
 
     def tuning_of(self, label: str, settings: Mapping[str, Any]) -> dict[str, Any] | None:
         """None for settings that the tuner did not find, such as those edited since."""
-        found = (
-            each for each in self.tuned if each["method"] == label and each["settings"].items() <= settings.items()
-        )
-        return next(found, None)
+        for each in self.tuned:
+            found = {name: settings.get(name) for name in each["settings"]}
+            if each["method"] == label and meaning([*found.values()]) == meaning([*each["settings"].values()]):
+                return each | {"settings": found}
+        return None
 
 
 def read_sweep(source: Source, through: tuple[Path, ...] = ()) -> Sweep:
@@ -130,6 +132,21 @@ def values_of(value: Any) -> list:
     """One value stands for a list of one. A range or an array serves as a list."""
     value = value.tolist() if hasattr(value, "tolist") else value
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value]
+
+
+def meaning(value: Any) -> Any:
+    """The same for every spelling of a value.
+
+    >>> meaning("1e-1") == meaning(0.1), meaning("No") == meaning(False)
+    (True, True)
+    """
+    if isinstance(value, list | tuple):
+        return [meaning(part) for part in value]
+    word = str(value).strip()
+    try:
+        return float(word)
+    except ValueError:
+        return _TRUTHS.get(word.lower(), word)
 
 
 class _Reader:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,24 +18,32 @@ Point = dict[str, Any]  # in the units of the ranges
 Space = dict[str, Range | tuple]  # a tuple lists choices
 
 
+class _Probe(NamedTuple):
+    """A point that differs from the best in one setting."""
+
+    name: str
+    length: float
+    sign: int
+    point: Point
+
+
 @dataclass
 class _Stride:
     """How one setting is probed next."""
 
     length: float  # on a log scale
     sign: int = 1
-    misses: int = 0
-    hits: int = 0  # in a row
+    hits: int = 0  # in a row, in that direction
+    missed: set[int] = field(default_factory=set)  # the directions that have failed at this length
 
-    def hit(self, sign: int) -> None:
-        self.hits, self.misses, self.sign = self.hits + 1 if sign == self.sign else 1, 0, sign
-        if self.hits > 2:
-            self.length = min(2 * self.length, 2 * STRIDE)
+    def hit(self, sign: int, length: float) -> None:
+        self.hits, self.sign, self.missed = self.hits + 1 if sign == self.sign else 1, sign, set()
+        self.length = min(2 * length, 2 * STRIDE) if self.hits > 1 else length
 
     def miss(self, sign: int) -> None:
-        self.hits, self.misses, self.sign = 0, self.misses + 1, -sign
-        if self.misses == 2:
-            self.misses, self.sign = 0, 1
+        self.hits, self.sign, self.missed = 0, -sign, self.missed | {sign}
+        if len(self.missed) == 2:
+            self.sign, self.missed = 1, set()
             self.shorten(2)
 
     def shorten(self, divisor: float) -> None:
@@ -61,7 +69,7 @@ class Search:
         self._strides = {name: _Stride(_first_stride(span)) for name, span in self.space.items()}
         self._turns = list(self.space)  # the setting that has waited longest is first
         self._origin: Point = {}
-        self._probes: list[tuple[str, int, Point]] = []  # of the last round: the setting, its direction, and the point
+        self._probes: list[_Probe] = []  # of the last round
 
     def propose(self, ranked: list[Point], has_best: bool) -> list[Point]:
         """`ranked` holds every trial so far, the best first. Without a best, none has improved on step 0."""
@@ -126,13 +134,14 @@ class Search:
     def _learn(self, ranked: list[Point]) -> Point:
         """From the last round's probes. It gives each setting's best value among those that gained."""
         gains: Point = {}
-        probes = [(ranked.index(point), name, sign) for name, sign, point in self._probes if point in ranked]
-        for place, name, sign in sorted(probes, reverse=True):
-            if place < ranked.index(self._origin):
-                gains[name] = ranked[place][name]
-                self._strides[name].hit(sign)
-            else:
-                self._strides[name].miss(sign)
+        tried = [probe for probe in self._probes if probe.point in ranked]
+        for probe in sorted(tried, key=lambda probe: ranked.index(probe.point)):
+            if probe.name not in gains and ranked.index(probe.point) < ranked.index(self._origin):
+                gains[probe.name] = probe.point[probe.name]
+                self._strides[probe.name].hit(probe.sign, probe.length)
+        for probe in tried:
+            if probe.name not in gains:
+                self._strides[probe.name].miss(probe.sign)
         return gains
 
     def _around(self, ranked: list[Point], points: list[Point]) -> list[Point]:
@@ -142,11 +151,11 @@ class Search:
             if len(points) == ROUND:
                 break
             self._turns.append(name := self._turns.pop(0))
-            stride, signs = self._strides[name], [sign for other, sign, _ in self._probes if other == name]
+            stride, signs = self._strides[name], [probe.sign for probe in self._probes if probe.name == name]
             first, length = -signs[-1] if signs else stride.sign, stride.length / 2 ** (len(signs) // 2)
             tries = ((sign, ranked[0] | {name: value}) for sign, value in self._moves(name, first, length))
             if new := next(((sign, point) for sign, point in tries if point not in (*ranked, *points)), None):
-                self._probes.append((name, *new))
+                self._probes.append(_Probe(name, length, *new))
                 points.append(new[1])
             else:
                 stride.shorten(1.5)

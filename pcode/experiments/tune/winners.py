@@ -25,11 +25,10 @@ Values = dict[str, Any]
 def as_sweep(winners: list[Winner], seeds: list[int], options: Options, folder: Path | None = None) -> Values:
     """It stands alone. For a file in `folder`, paths within the project are relative to that, and others absolute."""
     runs = [(winner.study.sample.label, _flags(winner)) for winner in winners]
-    paths = {name for winner, (_, flags) in zip(winners, runs, strict=True) for name in _paths_among(flags, winner)}
-    if folder:
-        runs = [
-            (label, flags | {n: _seen_from(folder, flags[n]) for n in paths & flags.keys()}) for label, flags in runs
-        ]
+    paths: set[str] = set()
+    for winner, (_, flags) in zip(winners, runs, strict=True) if folder else ():
+        paths |= (own := _paths_among(flags, winner))
+        flags |= {name: _seen_from(folder or Path(), flags[name]) for name in own}
     tuned = {name for winner in winners for name in winner.study.search.space}
     base = _common([flags for _, flags in runs], apart={"optimizer", *tuned})
     points = defaultdict(list)
@@ -40,7 +39,7 @@ def as_sweep(winners: list[Winner], seeds: list[int], options: Options, folder: 
         methods[label] = own = _common(of_method, apart=set())
         if len(of_method) > 1:
             own["grid"] = {"tuned": [{n: value for n, value in flags.items() if n not in own} for flags in of_method]}
-    beside = {"beside": others} if folder and (others := sorted(paths - set(NAMED_FILES))) else {}
+    beside = {"beside": others} if (others := sorted(paths - set(NAMED_FILES))) else {}
     notes = [_note(winner, options) for winner in winners]
     return {"version": VERSION, "base": base, "methods": methods, "seeds": seeds, **beside, "tuned": notes}
 
