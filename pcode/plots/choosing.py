@@ -12,11 +12,12 @@ from pcode.plots.columns import (
     higher_is_better,
     listed,
     main_loss,
+    poses_problem,
     require_columns,
     require_measures,
     with_squares,
 )
-from pcode.plots.series import Series, gather, order, problem_settings, rows_of, spell, tuning_of
+from pcode.plots.series import Series, gather, order, rows_of, spell, tuning_of
 
 
 def best(frame: pd.DataFrame, metric: str | None = None, per: Names | None = None) -> pd.DataFrame:
@@ -31,7 +32,7 @@ def best(frame: pd.DataFrame, metric: str | None = None, per: Names | None = Non
     rising = higher_is_better(frame, metric)
     rivals: dict[tuple, list[Series]] = {}
     for series in gather(scored, listed(per)):
-        names = [*listed(per), *problem_settings(frame, [series])]
+        names = [*listed(per), *(name for name in series.varied if poses_problem(frame, name))]
         rivals.setdefault((series.method, *(series.settings[name] for name in names)), []).append(series)
     return rows_of(frame, [winner(group, metric, rising) for group in rivals.values()])
 

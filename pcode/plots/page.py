@@ -170,7 +170,7 @@ def _is_grid(own: list[Series], problems: list[str]) -> bool:
     tried = [
         len({series.settings[name] for series in group})
         for _, group in facets(own, problems)
-        for name in set(own[0].varied) - set(problems)
+        for name in set(own[0].varied) - {*problems, "code_version"}
     ]
     return 1 < max(tried, default=0) <= MOST_VALUES
 

@@ -208,7 +208,8 @@ def mixed_versions(frame: pd.DataFrame, of_method: Iterable[Series]) -> list[str
 
 def problem_settings(frame: pd.DataFrame, all_series: Iterable[Series]) -> list[str]:
     """Those that pose the problem, and that some method was run with several values of."""
-    return list(dict.fromkeys(name for series in all_series for name in series.varied if poses_problem(frame, name)))
+    names = (name for series in all_series for name in series.varied if name != "code_version")
+    return list(dict.fromkeys(name for name in names if poses_problem(frame, name)))
 
 
 def tuning_of(frame: pd.DataFrame) -> dict[str, Any]:

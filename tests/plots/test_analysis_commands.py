@@ -7,7 +7,6 @@ from matplotlib.colors import to_hex
 import pcode
 from pcode import plots
 from pcode.cli import main
-from pcode.plots import looks
 
 LABEL = "../<b>a_b & 5%</b>"
 BASE = {
@@ -47,9 +46,8 @@ def test_plot_writes_the_file_it_is_told_to_and_no_other(folder, tmp_path):
     assert (tmp_path / "f.pdf").read_bytes().startswith(b"%PDF")
 
 
-def test_a_selection_keeps_the_colour_it_has_among_all_the_runs(folder, drawn, monkeypatch):
+def test_a_selection_keeps_the_colour_it_has_among_all_the_runs(folder, drawn):
     for selection in ([], ["--where", "method==1+1"]):
-        monkeypatch.setattr(looks, "_remembered", {})  # as in a new process
         assert main(["plot", str(folder), "--best", "True", *selection]) == 0
     whole, part = ([to_hex(handle.get_color()) for handle in figure.legends[0].legend_handles] for figure in drawn)
     assert whole[0] != whole[1] == part[0]
