@@ -1,11 +1,12 @@
-# Linear speed-up: at a constant step, the error at which SGD settles falls as 1/n. Every node draws from all the data.
+# Linear speed-up: at a constant step, the error at which SGD settles falls as 1/n.
 version: 1
 
 base:
   data: least_squares
   arch: least_squares
   data_dim: 10
-  num_train_samples: 2000
+  num_train_samples: 20000
+  partition_data: random
   graph_topology: ring
   batch_size: 1
   lr: 0.01

@@ -141,6 +141,10 @@ class _View:
         return run[self.x][shown], run[self.y][shown]
 
     def _finished(self, panel: Axes, series: Series, look: Look, stagger: float) -> Curve | None:
+        if series.finished and self.x_scale.name == "log" and not any(run[self.x].any() for run in series.finished):
+            style = {"color": look.color, "linestyle": look.linestyle, "label": literal(series.label)}
+            panel.axhline(series.final(self.y), **style)  # it spends nothing, so it ends there at any budget
+            return None
         seeds = [curve for curve in map(self._curve, series.finished) if len(curve[0])]
         if not seeds:
             return None
@@ -196,6 +200,7 @@ def _after_start(runs: list[Run], name: str) -> np.ndarray:
 
 
 def _x_scale(runs: list[Run], name: str, wanted: str | None) -> Scale:
+    runs = [run for run in runs if run[name].any()] or runs
     finished = [run for run in runs if run.status == "finished"]
     gaps = np.concatenate([np.diff(run[name]) for run in finished] or [np.zeros(0)])
     ends_differ = spans(np.array([run[name][-1] for run in finished]), 4)

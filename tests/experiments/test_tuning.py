@@ -41,7 +41,7 @@ def test_tuning_a_users_algorithm_resumes_and_gives_a_sweep_on_fresh_seeds(out, 
     assert (pruned := trials[trials["status"] == "pruned"])["spent"].max() < 20 and len(pruned) > 1
     first_seed = trials[trials["manual_seed"] == 1002].set_index(["lr", "pull"])[METRIC].sort_index()
     assert first_seed.loc[[(winner["lr"], winner["pull"])]].min() < first_seed.median()
-    assert np.isclose(trials.loc[trials["manual_seed"] == 1003, "lr"], 1.1 * winner["lr"], rtol=0.01).any()
+    assert np.isclose(trials.loc[trials["manual_seed"] == 1003, "lr"], 1.12 * winner["lr"], rtol=0.01).any()
     assert winner["pull"] > 0.5  # on sorted labels, a node's own model is good only if it listens
     assert "'=1+1" in (out / "trials.csv").read_text()
 

@@ -77,3 +77,14 @@ def test_a_leader_that_blows_up_on_other_seeds_does_not_hide_the_rest():
     lucky, other = trial([1, 0.1]), trial([1, 0.2])
     lucky.repeats = [trial([1, 9])]
     assert ranked([lucky, other], CRITERION)[0] is other
+
+
+def test_trials_that_go_as_far_as_a_leader_that_blew_up_lose_their_place():
+    def at(lr, gamma, loss, *repeats):
+        made = trial([1, loss])
+        made.point, made.repeats = {"lr": lr, "gamma": gamma}, [trial([1, 0.3, each]) for each in repeats]
+        return made
+
+    held, fallen = at(0.5, 0.3, 0.30, 0.30), at(0.5, 0.34, 0.27, 0.9)
+    as_far, short_of_it = at(0.4, 0.34, 0.26), at(0.5, 0.32, 0.28)
+    assert ranked([held, fallen, as_far, short_of_it], CRITERION)[:2] == [short_of_it, held]

@@ -16,6 +16,7 @@ LOOKS = (0.1, 0.2, 0.4, 0.6)  # shares of the budget from which a new bound hold
 LAST_LOOK = 0.8
 LEADERS = 4  # a trial is pruned when it is behind all of the best few
 SLACK = 0.05  # by more than this share of their progress, as a slow start may end best
+RELAPSE = 0.04  # of a trial's progress, the loss of which is instability rather than noise
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,12 @@ class Trial:
         """On step 0, with every seed."""
         return all(trial.own_score < trial.values[0] for trial in (self, *self.repeats))
 
+    @property
+    def has_blown_up(self) -> bool:
+        """On its own seed: it diverged, or lost a good part of its progress again."""
+        best = float(np.nanmin(self.values))
+        return self.status == "diverged" or math.inf > self.own_score > best + RELAPSE * (self.values[0] - best)
+
     def own_cost(self, level: float, limit: float = 0.0) -> float:
         """Of reaching `level` for good. Between evaluations, the distance to `limit` is taken to fall geometrically."""
         if self.status != "finished" or self.values[-1] > level:
@@ -98,6 +105,8 @@ def ranked(trials: list[Trial], criterion: Criterion) -> list[Trial]:
     costs = dict.fromkeys(trials, math.inf)
     if criterion.target is not None:
         costs = _as_on_all_seeds(trials, [(trial.own_cost(level), trial.cost(criterion)) for trial in trials])
+    for trial in _on_the_brink(trials):
+        scores[trial] = costs[trial] = math.inf
     ties: dict[Trial, float] = {}
     if math.isfinite(best := min(scores.values(), default=math.inf)):
         leader = min(trials, key=scores.__getitem__)
@@ -112,6 +121,32 @@ def ranked(trials: list[Trial], criterion: Criterion) -> list[Trial]:
         return costs[trial], *score, trial.status != "pruned", -trial.spent[-1], last
 
     return sorted(trials, key=rank)
+
+
+def _on_the_brink(trials: list[Trial]) -> list[Trial]:
+    """Those that go as far as a leader that blew up on another seed. Tried one by one, some would pass by luck.
+
+    The suspects are the settings in which that leader exceeded the best that held.
+    """
+    repeated = [trial for trial in trials if trial.repeats]
+    fallen = [trial for trial in repeated if any(repeat.has_blown_up for repeat in trial.repeats)]
+    held = min(
+        (each for each in repeated if each not in fallen and each.is_sound), key=lambda each: each.score, default=None
+    )
+    if held is None:
+        return []
+
+    def goes_as_far(trial: Trial, leader: Trial) -> bool:
+        reals = {name: value for name, value in leader.point.items() if isinstance(value, float)}
+        suspects = [name for name, value in reals.items() if value > held.point[name]]
+        is_near = all(
+            trial.point[name] > value / 2 if name in reals else trial.point[name] == value
+            for name, value in leader.point.items()
+        )
+        return bool(suspects) and is_near and all(trial.point[name] > reals[name] / 1.02 for name in suspects)
+
+    beaten = [leader for leader in fallen if leader.score > held.score]
+    return [trial for trial in trials if not trial.repeats and any(goes_as_far(trial, leader) for leader in beaten)]
 
 
 def _as_on_all_seeds(trials: list[Trial], figures: list[tuple[float, float]]) -> dict[Trial, float]:

@@ -26,7 +26,7 @@ _NOT_FOR_TRIALS = (
 )
 
 CONFIRM_EVERY = 3  # rounds
-MARGIN = 0.1  # by which a winner's steps and weights may grow before it diverges
+MARGIN = 0.12  # by which a winner's steps and weights may grow before it diverges
 
 Order = tuple[Study, Trial, Cutoff | None]
 
