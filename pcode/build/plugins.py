@@ -59,7 +59,7 @@ def _load(path: Path, spelling: str) -> Plugin:
         where = f"--plugin {spelling}{f', line {lines[-1]}' if lines else ''}"
         raise InputError(f"{where}: {type(error).__name__}: {error}") from error
     imported = _imported_by(source, "", {})  # again, as it may have added to sys.path
-    imported |= {name: Path(file) for name in set(sys.modules) - known if (file := users_module_file(name))}
+    imported |= {name: Path(new) for name in set(sys.modules) - known if (new := users_module_file(name))}
     sources, read = [source, *(file.read_bytes() for _, file in sorted(imported.items()))], reads.digests()
     files = {str(file): digest_of_path(file) for file in (path, *imported.values())} | read
     code = [*map(without_comments, sources), *(each.encode() for each in read.values())]

@@ -103,8 +103,8 @@ def _sweep_of(methods: Any, given: Flags, options: dict[str, Any]) -> Sweep:
     require(typed or stored.methods, "Name the methods to compare, such as CHOCO-SGD D-PSGD. `pcode list` shows all.")
     require(len(set(typed)) == len(typed), "A method is named twice. Keep one.")
     chosen = read_sweep({"methods": typed}).methods if typed else {}
-    of_file = {} if isinstance(typed, Mapping) else {label: _in_file(label, stored) for label in chosen}
-    of_file = {label: method for label, method in (of_file if typed else stored.methods).items() if method}
+    found = {} if isinstance(typed, Mapping) else {label: _in_file(label, stored) for label in chosen}
+    of_file = {label: method for label, method in found.items() if method} if typed else stored.methods
     retuned = {name for method in (chosen | of_file).values() for name in _space_of(method, stored)} - fixed.keys()
     if dropped := sorted(retuned & {*stored.base, *(name for each in of_file.values() for name in each.flags)}):
         log.warning(

@@ -84,7 +84,7 @@ def looks(
         rgb = tuple(part + 0.2 * shade * (1 - part if shade > 0 else part) for part in to_rgb(COLORS[place]))
         rgb = (abs(shade) / 3,) * 3 if place == 0 else rgb
         is_grey = method in _GREYS
-        rgb = to_rgb(colors.get(method, _GREYS[method] if is_grey else rgb))  # type: ignore[arg-type]
+        rgb = to_rgb(colors.get(method, _GREYS[method] if is_grey else rgb))
         first = 1 if is_grey else 0 if method in colors else taken[place]
         taken[place] += 0 if is_grey or method in colors else len(labels)
         found |= {series.label: Look((*rgb, 0.5), ".", "") for series in group}

@@ -121,8 +121,8 @@ class Ranking:
             leaders[place] = before if before and not each.is_behind(before) else each
         for each in group:
             rank, verdict, tuned = None, ["control"] * each.series.is_control, each.series.tuned
-            if (place := next((k for k, rival in enumerate(rivals) if rival is each), None)) is not None:
-                rank = 1 + next(k for k, rival in enumerate(rivals) if rival is leaders[place])
+            if (own := next((k for k, rival in enumerate(rivals) if rival is each), None)) is not None:
+                rank = 1 + next(k for k, rival in enumerate(rivals) if rival is leaders[own])
                 level = [other.series.method for other in rivals if other is not each and _are_level(each, other)]
                 verdict += [f"level with {', '.join(level)}"] * bool(level)
                 verdict += ["no better than silence"] * self._is_matched_by_silence(each, group)

@@ -104,7 +104,8 @@ def trend(
     name = title_of(frame, y) + (f", last {tail:.0%}" if tail else "")
     name = name if target is None else f"{title_of(frame, cost)} to {name} {target:g}"
     with sheet_of(len(groups), title, note, width, aspect=0.66, has_math=math) as sheet:
-        rates, runs = defaultdict(list), defaultdict(list)
+        rates = defaultdict(list)
+        runs: dict[str, list] = defaultdict(list)
         for panel, (heading, _), lines in zip(sheet.panels, groups, panels, strict=True):
             scale_like(panel, sheet.panels[0], x_scale, y_scale)
             sheet.name_axes(panel, xlabel or title_of(frame, x), ylabel or (f"speed-up in {name}" if speedup else name))

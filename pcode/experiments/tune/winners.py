@@ -27,8 +27,8 @@ def as_sweep(winners: list[Winner], seeds: list[int], options: Options, folder: 
     runs = [(winner.study.sample.label, _flags(winner)) for winner in winners]
     paths: set[str] = set()
     for winner, (_, flags) in zip(winners, runs, strict=True) if folder else ():
-        paths |= (own := _paths_among(flags, winner))
-        flags |= {name: _seen_from(folder or Path(), flags[name]) for name in own}
+        paths |= (named := _paths_among(flags, winner))
+        flags |= {name: _seen_from(folder or Path(), flags[name]) for name in named}
     tuned = {name for winner in winners for name in winner.study.search.space}
     base = _common([flags for _, flags in runs], apart={"optimizer", *tuned})
     points = defaultdict(list)
