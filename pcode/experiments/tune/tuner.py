@@ -25,7 +25,7 @@ _NOT_FOR_TRIALS = (
     *("keep_checkpoint", "save_model", "save_all_models", "save_epoch_models", "log_steps", "tensorboard", "wandb"),
 )
 
-CONFIRM_EVERY = 3  # rounds
+CONFIRM_EVERY = 4  # rounds
 MARGIN = 0.12  # by which a winner's steps and weights may grow before it diverges
 
 Order = tuple[Study, Trial, Cutoff | None]
