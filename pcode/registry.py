@@ -41,6 +41,8 @@ class Registry(Generic[Part]):
     `supplied` names the arguments that pcode passes itself; every other argument is a setting.
     """
 
+    takes_any_spelling = False
+
     def __init__(self, flag: str, supplied: tuple[str, ...] = ()) -> None:
         self.flag = flag
         self.supplied = supplied
@@ -80,6 +82,8 @@ class Registry(Generic[Part]):
 
     def registered_name(self, name: str) -> str:
         """Whatever its case, hyphens and underscores, and for a paper's name too. An unknown one stays as it is."""
+        if not self.takes_any_spelling:
+            return name
         for spelling in (name, name.lower()):
             if self._match(spelling):
                 return spelling

@@ -78,6 +78,8 @@ class Variant:
 
 
 class Algorithms(Registry[Any]):
+    takes_any_spelling = True
+
     def __init__(self) -> None:
         super().__init__("optimizer", ("x", "network", "direction", "progress", "layout"))
         self._variants: dict[Any, list[Variant]] = {}

@@ -71,7 +71,7 @@ def curves(
     all_series = gather(frame, listed(facet))
     groups, look_of = facets(all_series, listed(facet)), looks(all_series, colors)
     runs = [run for series in all_series for run in series.runs]
-    x_scales = {name: _x_scale(runs, name, xscale) for name in xs}
+    x_scales = {name: _x_scale(all_series, name, xscale) for name in xs}
     y_scales = {name: _y_scale(frame, runs, name, yscale) for name in ys}
     cells = list(itertools.product(ys, xs, groups))
     across = len(groups) if len(groups) > 1 else len(xs)
@@ -141,7 +141,7 @@ class _View:
         return run[self.x][shown], run[self.y][shown]
 
     def _finished(self, panel: Axes, series: Series, look: Look, stagger: float) -> Curve | None:
-        if series.finished and self.x_scale.name == "log" and not any(run[self.x].any() for run in series.finished):
+        if series.finished and self.x_scale.name == "log" and _is_silent(series, self.x):
             style = {"color": look.color, "linestyle": look.linestyle, "label": literal(series.label)}
             panel.axhline(series.final(self.y), **style)  # it spends nothing, so it ends there at any budget
             return None
@@ -199,8 +199,9 @@ def _after_start(runs: list[Run], name: str) -> np.ndarray:
     return np.concatenate([run[name][int(_starts_at_zero(run[name])) :] for run in runs])
 
 
-def _x_scale(runs: list[Run], name: str, wanted: str | None) -> Scale:
-    runs = [run for run in runs if run[name].any()] or runs
+def _x_scale(all_series: list[Series], name: str, wanted: str | None) -> Scale:
+    spending = [series for series in all_series if not _is_silent(series, name)] or all_series
+    runs = [run for series in spending for run in series.runs]
     finished = [run for run in runs if run.status == "finished"]
     gaps = np.concatenate([np.diff(run[name]) for run in finished] or [np.zeros(0)])
     ends_differ = spans(np.array([run[name][-1] for run in finished]), 4)
@@ -211,3 +212,8 @@ def _x_scale(runs: list[Run], name: str, wanted: str | None) -> Scale:
 def _y_scale(frame: pd.DataFrame, runs: list[Run], name: str, wanted: str | None) -> Scale:
     values = _after_start(_telling(runs), name)
     return choose_scale(values, wanted, name not in AXES and spans(values, 8) and not higher_is_better(frame, name))
+
+
+def _is_silent(series: Series, x: str) -> bool:
+    """Whether it is a control that spends nothing on this axis."""
+    return series.is_control and not any(run[x].any() for run in series.runs)

@@ -176,8 +176,8 @@ def changed_settings(record: Mapping[str, Any], plan: Plan) -> list[str]:
         before = stored.get(name, Settings.plain_default(name))
         if name in files and name in record.get("files", {}):
             changes += [f"the contents of {now[name]} (--{name})"] if files[name] != record["files"][name] else []
-        elif name not in stored and name not in FLAGS and name not in plan.given:
-            continue  # a setting that the method has gained since
+        elif (name in stored) != (name in now) and name not in {*FLAGS, *plan.given, *record.get("given", stored)}:
+            continue  # a setting that the method has gained or lost since
         elif name in acting and before != now.get(name) and _must_stay(name):
             changes.append(f"--{name} {before} → {now.get(name)}")
     return changes

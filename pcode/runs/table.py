@@ -81,10 +81,10 @@ def _runs_below(root: Path) -> list[tuple[Path, dict[str, Any], list[Row]]]:
 
 def _data_version(record: dict[str, Any]) -> str | None:
     """Of the files and the objects that a run had, but for its starting rows and models."""
-    digests = {*record.get("read", {}).values(), *record.get("in_memory", {}).values()}
+    digests = {str(value) for kind in ("read", "in_memory") for value in record.get(kind, {}).values()}
     for kind in ("files", "objects"):
-        digests |= {value for name, value in record.get(kind, {}).items() if name not in ("model_dir", "initial")}
-    return digest(sorted(str(each).encode() for each in digests))[:8] if digests else None
+        digests |= {str(value) for name, value in record.get(kind, {}).items() if name not in ("model_dir", "initial")}
+    return digest(sorted(each.encode() for each in digests))[:8] if digests else None
 
 
 def _position(path: Path, record: dict[str, Any]) -> tuple[tuple[str, ...], int]:

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -30,8 +30,6 @@ def run_sweep(
     *,
     slurm: Mapping[str, Any] | None = None,
     dry_run: bool = False,
-    seeds: Iterable[int] | None = None,
-    keep_old_results: bool = False,
     **flags: Any,
 ) -> "pd.DataFrame":
     """Do those runs of a sweep that `out` lacks, and return the table of `pcode.load` for exactly its runs.
@@ -42,13 +40,13 @@ def run_sweep(
     slurm: options of sbatch, such as {"partition": "gpu", "time": 120}, to do the runs there.
     dry_run: check the runs and write nothing. The table then has a row for each run, with its present status and
         `why` it is due.
-    seeds: in place of the sweep's.
-    keep_old_results: let runs that have ended stand though the code has changed, as after an upgrade.
-    flags: those of a run, which override the sweep's.
+    flags: those of a run, which override the sweep's. Also `seeds`, in place of the sweep's, and `keep_old_results`,
+        which lets runs that have ended stand though the code has changed, as after an upgrade.
 
     A run that fails or diverges raises nothing: the column `status` tells. Under mpirun, call it on every rank.
     """
     folder = folder_for(sweep, out)
+    seeds, keep_old_results = flags.pop("seeds", None), flags.pop("keep_old_results", False)
 
     def work(crew: Crew) -> "pd.DataFrame":
         contents = read_sweep(sweep).with_seeds(seeds, flags)

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -52,8 +52,6 @@ def run_tuning(
     *,
     slurm: Mapping[str, Any] | None = None,
     dry_run: bool = False,
-    seeds: Iterable[int] | None = None,
-    keep_old_results: bool = False,
     **flags: Any,
 ) -> Tuning:
     """Search each method's settings on the same budget, and write the winners to OUT/winners.yaml.
@@ -62,6 +60,7 @@ def run_tuning(
     ranges that would be searched.
     """
     folder = folder_for(sweep, out)
+    seeds, keep_old_results = flags.pop("seeds", None), flags.pop("keep_old_results", False)
 
     def work(crew: Crew) -> Tuning:
         contents = read_sweep(sweep).with_seeds(seeds, flags)
