@@ -17,7 +17,7 @@ test: .venv/installed-for-tests
 test-docs: .venv/installed-for-tests
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 -m manual
 
-test-slow: .venv/installed-for-tests
+test-slow: .venv/installed-for-tests .venv/installed-for-examples
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow $(TESTS)
 
 test-gpu: .venv/installed-for-tests
@@ -55,6 +55,10 @@ bench-gpu: .venv/installed
 
 .venv/installed-for-tests: .venv/installed requirements-dev.txt
 	$(BIN)/pip install --quiet -r requirements-dev.txt
+	touch $@
+
+.venv/installed-for-examples: .venv/installed requirements-examples.txt
+	$(BIN)/pip install --quiet -r requirements.txt -r requirements-examples.txt
 	touch $@
 
 # Each dependency and extra of pyproject.toml at its lower bound, and the tools that the tests import.

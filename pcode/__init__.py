@@ -10,6 +10,7 @@ _HOMES = {
     "experiments.sweep": ("sweep",),
     "experiments.tune": ("tune",),
     "runs": ("load",),
+    "runs.models": ("load_model",),
     "errors": ("InputError", "RunError"),
     "problems.problem": ("Problem",),
     "optim": ("Algorithm", "Direction", "Progress", "algorithms", "directions"),

@@ -49,6 +49,16 @@ def squared_norms(x: Rows) -> torch.Tensor:
     return torch.linalg.vector_norm(x, dim=1, keepdim=True).square_()
 
 
+def clip_norms(rows: Rows, limit: float) -> Rows:
+    """In place."""
+    return rows.mul_((limit / torch.linalg.vector_norm(rows, dim=1, keepdim=True)).clamp_(max=1))
+
+
+def are_equal(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """NaN equals itself, so that a run which has diverged is reported as that."""
+    return torch.equal(a, b) or (a.shape == b.shape and torch.allclose(a, b, rtol=0, atol=0, equal_nan=True))
+
+
 def even_blocks(count: int, parts: int) -> list[range]:
     """Cut range(count) into consecutive blocks; the first `count mod parts` get one more.
 

@@ -35,6 +35,7 @@ FOR_PCODE_ITSELF = (
     "gather_state",
     "scatter_state",
     "of_node",
+    "regularisation",
     "turns",
     "begin_step",
     "settle",

@@ -11,7 +11,7 @@ import torch
 from pcode.errors import log, require
 from pcode.parameters import Settings
 from pcode.problems.engines import Hardware
-from pcode.problems.engines.replica import generators_restored
+from pcode.problems.generators import generators_restored
 from pcode.rows import even_blocks
 from pcode.stopwatch import Stopwatch
 from pcode.transport.environment import cores_of_this_rank, current_world

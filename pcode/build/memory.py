@@ -17,7 +17,7 @@ from pcode.network.post import Post
 from pcode.optim import Progress
 from pcode.optim.state import take_state
 from pcode.problems.engines import Hardware
-from pcode.problems.engines.replica import generators_restored
+from pcode.problems.generators import generators_restored
 from pcode.problems.problem import Problem
 from pcode.problems.regulariser import Regulariser
 from pcode.rows import Layout

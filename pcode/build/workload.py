@@ -17,7 +17,7 @@ from pcode.fingerprint import keeping_fingerprint
 from pcode.optim import Direction, directions
 from pcode.problems.batches import Batches
 from pcode.problems.engines import Engine
-from pcode.problems.engines.replica import GlobalGenerators
+from pcode.problems.generators import GlobalGenerators
 from pcode.problems.losses import CrossEntropy, Loss, Sigmoid, SquaredError
 from pcode.problems.oracle import Oracle
 from pcode.problems.partitions import Shards, block_sizes, partitions
@@ -38,9 +38,14 @@ _loaded: dict[tuple, tuple[Data, Reads, Digests]] = {}
 
 
 def build_problem(plan: Plan) -> Problem:
-    problem = plan.objects.get("problem") or _named_problem(plan)
+    if not (problem := plan.objects.get("problem")):
+        problem = _named_problem(plan)
+        problem._is_built_in = is_built_in(models[plan.settings.arch])
     if problem.shard_sizes and len(problem.shard_sizes) != plan.topology.n:
-        raise InputError(f"train has {len(problem.shard_sizes)} shards, but there are {plan.topology.n} nodes.")
+        raise InputError(
+            f"train has {len(problem.shard_sizes)} shards, but there are {plan.topology.n} nodes. "
+            "If it lists samples, give a collate_fn, such as torch.utils.data.default_collate."
+        )
     is_double = any(parameter.dtype == torch.float64 for parameter in problem.model.parameters())
     if is_double and "dtype" not in plan.given and plan.settings.dtype == "float32":
         log.warning("The model is in float64, but the run is in float32. Set dtype to either, to choose.")
@@ -86,9 +91,7 @@ def split(problem: Problem, plan: Plan) -> Shards:
 
 def _named_problem(plan: Plan) -> Problem:
     data = load_data(plan)
-    generators = GlobalGenerators()
-    generators.used = {"numpy", "python"}
-    with generators.seeded(plan.key.child("model").torch_seed()):
+    with GlobalGenerators.all().seeded(plan.key.child("model").torch_seed()):
         try:
             built: Any = plan.build(models, plan.settings.arch, data=data)
         except RuntimeError as error:

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import reduce
+from numbers import Number
 from operator import add
 from typing import Any
 
+import numpy as np
 import torch
 
 from pcode.errors import require
@@ -13,6 +15,8 @@ from pcode.transport.base import Transport
 from pcode.transport.connect import connect
 from pcode.transport.environment import current_world
 from pcode.transport.uncaught import abort_on_uncaught
+
+_SUMMABLE = (Number, torch.Tensor, np.ndarray, np.generic)
 
 
 def rank() -> int:
@@ -24,7 +28,7 @@ def world_size() -> int:
 
 
 def sum_over_ranks(value: Any) -> Any:
-    """Of a number, a tensor or a dict of them. It is added in rank order, so all ranks get the same bits."""
+    """Of a number, a tensor, or a dict or list of them. It is added in rank order, so all ranks get the same bits."""
     return _sum(_connected().share(_mapped(value, lambda tensor: tensor.detach().cpu().clone())))
 
 
@@ -36,9 +40,7 @@ def mean_over_ranks(total: Any, count: float) -> Any:
     """
     summed = sum_over_ranks({"total": total, "count": count})
     require(summed["count"] > 0, "The counts of the ranks add up to 0, so there is no mean.")
-    if isinstance(total, Mapping):
-        return {name: value / summed["count"] for name, value in summed["total"].items()}
-    return summed["total"] / summed["count"]
+    return _mapped(summed["total"], lambda value: value / summed["count"], _SUMMABLE)
 
 
 def broadcast(*things: Any, root: int = 0) -> None:
@@ -61,7 +63,10 @@ def broadcast_on(transport: Transport, things: Any, root: int) -> None:
     stateful = [thing for thing in things if not isinstance(thing, torch.Tensor | torch.nn.Module)]
     require_alike(transport, tensors)
     for tensor in tensors:
-        _pass_on(transport, tensor.detach(), root)
+        if is_plain(tensor):
+            _pass_on(transport, tensor.detach(), root)
+        else:
+            assign(tensor, transport.share(tensor.detach().cpu())[root])
     for thing in stateful:
         state = _received_state(transport, thing.state_dict() if transport.rank == root else None, root)
         with transport.together():
@@ -74,6 +79,21 @@ def require_alike(transport: Transport, tensors: list[torch.Tensor]) -> None:
     unlike = [number for number, forms in enumerate(others, start=1) if forms != first]
     with transport.together():
         require(not unlike, f"The tensors of ranks {unlike} differ from rank 0's. Build the same model on every rank.")
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether each entry has memory of its own, in which it lies as it reads."""
+    is_dense = tensor.layout == torch.strided and not (tensor.is_quantized or tensor.is_conj() or tensor.is_neg())
+    return is_dense and all(step or size < 2 for step, size in zip(tensor.stride(), tensor.shape, strict=True))
+
+
+@torch.no_grad()
+def assign(tensor: torch.Tensor, values: torch.Tensor) -> None:
+    """As copy_, but into an expanded tensor too."""
+    if is_plain(tensor) or tensor.layout != torch.strided:
+        tensor.copy_(values)
+    elif not torch.equal(tensor, values := values.to(tensor.device)):
+        tensor.data = values.clone()
 
 
 def _connected() -> Transport:
@@ -99,7 +119,7 @@ def _received_state(transport: Transport, state: Any, root: int) -> Any:
     originals: list[torch.Tensor] = []
 
     def outlined(tensor: torch.Tensor) -> _Form:
-        originals.append(tensor.detach().to_dense())
+        originals.append(tensor.detach().to_dense().resolve_conj())
         return _Form(tuple(tensor.shape), tensor.dtype)
 
     def filled(form: _Form) -> torch.Tensor:
@@ -123,7 +143,7 @@ def _pass_on(transport: Transport, tensor: torch.Tensor, root: int) -> torch.Ten
     return tensor
 
 
-def _mapped(value: Any, change: Callable[[Any], Any], kind: type = torch.Tensor) -> Any:
+def _mapped(value: Any, change: Callable[[Any], Any], kind: Any = torch.Tensor) -> Any:
     if isinstance(value, kind):
         return change(value)
     if isinstance(value, dict):
@@ -138,4 +158,8 @@ def _sum(values: list[Any]) -> Any:
     if isinstance(values[0], Mapping):  # a rank with no samples may have no entries
         names = dict.fromkeys(name for value in values for name in value)
         return {name: _sum([value[name] for value in values if name in value]) for name in names}
+    if isinstance(values[0], list | tuple):
+        require(len({len(value) for value in values}) == 1, "The ranks' lists differ in length, so they have no sum.")
+        return getattr(values[0], "_make", type(values[0]))(map(_sum, map(list, zip(*values, strict=True))))
+    require(not isinstance(values[0], str | bytes | set | None), f"{values[0]!r} is no number, so it has no sum.")
     return reduce(add, values)

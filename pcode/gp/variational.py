@@ -21,7 +21,8 @@ from pcode.gp.data import given_inducing, inducing_rows
 from pcode.gp.kernels import Kernel, kernel_for
 from pcode.gp.likelihoods import LIKELIHOODS, Likelihood
 from pcode.gp.posterior import Basis, FailedEvaluation, chunks
-from pcode.problems.problem import Problem, trainable
+from pcode.problems.modules import trainable
+from pcode.problems.problem import Problem
 from pcode.problems.samples import is_pair
 
 JITTER = 1e-6

@@ -11,7 +11,7 @@ import torch
 from pcode.kernels.entries import fresh_like
 from pcode.problems.batches import Batches, Group
 from pcode.problems.engines.base import Engine, Request, Scores
-from pcode.problems.transforms import Gradient, Query, Transform
+from pcode.problems.transforms import Gradient, Query, Regularisation, Transform
 from pcode.randomness import Key
 from pcode.rows import Rows
 
@@ -31,6 +31,7 @@ class Oracle:
         self._chain: Gradient = self._of_batch
         for transform in transforms:
             self._chain = partial(transform, self._chain)
+        self._regularisers = [each.regulariser for each in transforms if isinstance(each, Regularisation)]
         self._key = key.child("oracle")
         self.on_work: Callable[[Any], None] | None = None  # told how many batches each node computes, for the clock
         self._step, self._is_scored = 0, True
@@ -59,6 +60,13 @@ class Oracle:
         if self.on_work:
             self.on_work(self.batches.steps_per_pass.clip(0, batches) * self.passes)
         return total.div_(seen)
+
+    def regularisation(self, x: Rows) -> Rows:
+        """The part of U that comes from weight decay and the non-convex penalty."""
+        out = torch.zeros_like(x)
+        for regulariser in self._regularisers:
+            regulariser.add_gradient(out, x)
+        return out
 
     def of_node(self, x: Rows, row: int, number: int) -> Rows:
         """U of one node alone, as one row, on its own batch of this number. For asynchronous methods."""

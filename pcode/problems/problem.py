@@ -7,20 +7,25 @@ import numpy as np
 import torch
 from torch import nn
 
-from pcode.errors import InputError
+from pcode.errors import InputError, require
 from pcode.problems.losses import Loss, SquaredError, recognise
-from pcode.problems.samples import Batch, Data, Samples, TensorSamples, as_samples, is_pair, join
+from pcode.problems.modules import as_real, frozen, is_batch_norm, trainable, undisturbed
+from pcode.problems.samples import Batch, Data, Samples, TensorSamples, as_samples, is_divided, join
 from pcode.rows import Layout
 
 
 class Problem:
     """A model, a loss and data: node i minimises the mean loss on its shard, plus the penalty.
 
-    model: any module. Its current weights are every node's start, and it is never changed.
-    loss: `loss(outputs, targets)`, the mean over a batch.
-    train: a list with a shard for each node, or one set for `partition_data` to split. A set or a shard is a pair
-        (inputs, targets) of tensors or arrays, or a torch Dataset of pairs.
+    model: any module. Its current weights are every node's start, and a run leaves it as it was.
+    loss: `loss(outputs, targets)`, the mean over a batch. With None it is the `loss` of the model's output.
+    train: one set for `partition_data` to split, or a list with a shard for each node. A set or a shard is a pair
+        (inputs, targets) of tensors or arrays, or anything with a length and a sample for each index, such as a
+        torch Dataset or a list. A batch is a pair, or a dict of the model's keywords with the targets as "labels".
     test: a set that every model is also scored on.
+    collate_fn: makes a batch of a list of samples, as in a DataLoader.
+    loss_weight: `loss_weight(targets)`, what the loss of a batch is a mean over, such as the sum of a mask. It is
+        needed only where pcode cannot tell, and says so.
     penalty: `penalty(model)`, a term in the parameters that is added to every batch's loss.
     sampler: `sampler(shard, batch_size, rng)`, which draws a batch from a node's (inputs, targets), taking its
         randomness from the NumPy generator `rng`. Scores are still taken on the plain samples.
@@ -33,10 +38,14 @@ class Problem:
     4
     """
 
+    _is_built_in = False  # then its module needs no checks
+    _keeps_types = True
+    _before_forward: Callable[[nn.Module, Any], None] | None = None  # is told the inputs, and may fetch weights
+
     def __init__(
         self,
         model: nn.Module,
-        loss: Loss,
+        loss: Loss | None,
         train: Any,
         test: Any = None,
         *,
@@ -44,29 +53,31 @@ class Problem:
         sampler: Callable[[Batch, int, np.random.Generator], Batch] | None = None,
         metrics: Callable[[nn.Module], Mapping[str, float]] | None = None,
         higher_is_better: Iterable[str] = (),
+        collate_fn: Callable[[list], Any] | None = None,
+        loss_weight: Callable[[Any], Any] | None = None,
     ) -> None:
-        if not isinstance(model, nn.Module) or not trainable(model):
-            raise InputError("The model of a Problem must be a torch.nn.Module with trainable parameters.")
-        if any(nn.parameter.is_lazy(parameter) for parameter in model.parameters()):
-            raise InputError("The model has lazy layers. Pass a batch through it first, so that they get their size.")
-        for name, function in {"loss": loss, "penalty": penalty, "sampler": sampler, "metrics": metrics}.items():
-            if isinstance(function, type) or not (callable(function) or (function is None and name != "loss")):
+        _require_trainable(model)
+        functions = {"loss": loss, "penalty": penalty, "sampler": sampler, "metrics": metrics}
+        for name, function in (functions | {"collate_fn": collate_fn, "loss_weight": loss_weight}).items():
+            if isinstance(function, type) or not (callable(function) or function is None):
                 raise InputError(f"The {name} of a Problem must be a function, or an instance that can be called.")
-        self.model, self.loss = model, loss
+        self.model, self.loss, self.collate_fn, self.loss_weight = model, loss, collate_fn, loss_weight
         self.penalty, self.sampler, self.metrics = penalty, sampler, metrics
         self.higher_is_better = frozenset(higher_is_better)
         self.is_text = False
         self.validation: Samples | None = None
         self.shard_sizes: tuple[int, ...] | None = None
-        if isinstance(train, list | tuple) and train and not is_pair(train):
-            shards = [as_samples(shard, f"Shard {node} of train") for node, shard in enumerate(train)]
-            train, self.shard_sizes = join(shards), tuple(map(len, shards))
-        self.train = as_samples(train, "train")
-        self.test = None if test is None else as_samples(test, "test")
+        if is_divided(train, collate_fn is not None):
+            shards = [as_samples(shard, f"Shard {node} of train", collate_fn) for node, shard in enumerate(train)]
+            train, self.shard_sizes = join(shards, collate_fn), tuple(map(len, shards))
+        self.train = as_samples(train, "train", collate_fn)
+        self.test = None if test is None else as_samples(test, "test", collate_fn)
         targets = self.train.targets if isinstance(self.train, TensorSamples) else None
-        self.known_loss = recognise(loss, targets)
+        self.known_loss = None if loss is None or loss_weight else recognise(loss, targets)
         if isinstance(self.known_loss, SquaredError):  # torch's would compare a column of outputs with a row of targets
             self.loss = self.known_loss
+        elif self.test and loss is not self.known_loss and self.known_loss:
+            self.known_loss = recognise(loss, getattr(self.test, "targets", None))  # type: ignore[arg-type]
 
     @classmethod
     def from_data(cls, model: nn.Module, loss: Loss, data: Data) -> "Problem":
@@ -76,23 +87,43 @@ class Problem:
 
     @property
     def layout(self) -> Layout:
-        return Layout(parameter.shape for parameter in trainable(self.model))
+        return Layout((*each.shape, 2) if each.is_complex() else each.shape for each in trainable(self.model))
 
     def decayed(self) -> list[bool]:
         """For each parameter tensor, whether weight decay acts on it."""
-        norms = (
-            m for m in self.model.modules() if isinstance(m, _BATCH_NORM) or getattr(m, "exempt_from_decay", False)
-        )
+        norms = (m for m in self.model.modules() if is_batch_norm(m) or getattr(m, "exempt_from_decay", False))
         exempt = {parameter for module in norms for parameter in module.parameters()}
         return [parameter not in exempt for parameter in trainable(self.model)]
 
 
-_BATCH_NORM = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
+def starting_row(problem: Problem) -> torch.Tensor:
+    with undisturbed:
+        return torch.cat([as_real(parameter).reshape(-1) for parameter in trainable(problem.model)])
 
 
-def trainable(model: nn.Module) -> list[nn.Parameter]:
-    return [parameter for parameter in model.parameters() if parameter.requires_grad]
+def kept_types(problem: Problem) -> frozenset[torch.dtype]:
+    """Those of frozen weights, which stay as they are; but for the one that the run's own type takes the place of."""
+    replaced = {parameter.dtype for parameter in trainable(problem.model)} & {torch.float32, torch.float64}
+    types = {parameter.dtype for parameter in frozen(problem.model) if parameter.is_floating_point()}
+    return frozenset(types - replaced if problem._keeps_types else ())
 
 
-def has_batch_norm(model: nn.Module) -> bool:
-    return any(isinstance(module, _BATCH_NORM) for module in model.modules())
+def is_small(problem: Problem) -> bool:
+    """By the whole model, frozen weights included."""
+    return sum(parameter.numel() for parameter in problem.model.parameters()) < 100_000
+
+
+def _require_trainable(model: Any) -> None:
+    if not isinstance(model, nn.Module) or not trainable(model):
+        raise InputError("The model of a Problem must be a torch.nn.Module with trainable parameters.")
+    if any(nn.parameter.is_lazy(parameter) for parameter in model.parameters()):
+        raise InputError("The model has lazy layers. Pass a batch through it first, so that they get their size.")
+    for name, parameter in model.named_parameters():
+        is_dense = parameter.layout == torch.strided and type(parameter.data) is torch.Tensor and not parameter.is_meta
+        require(is_dense or not parameter.requires_grad, f"{name} is no plain dense tensor. Make it one, or freeze it.")
+    for name, module in model.named_modules():
+        if isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.max_norm is not None and trainable(module):
+            raise InputError(
+                f"With max_norm, {name or 'the model'} rewrites its own weights, which only the algorithm may change. "
+                "Leave max_norm out, and cap the rows that it returns, as with torch.renorm."
+            )

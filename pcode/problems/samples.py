@@ -2,19 +2,21 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import ConcatDataset, Dataset, TensorDataset, default_collate
+from torch.utils import data
+from torch.utils.data import ConcatDataset, Dataset, TensorDataset
 
-from pcode.errors import InputError
+from pcode.errors import InputError, require
 from pcode.kernels.layers import normalised_pixels
 
 Batch = tuple[Any, Any]  # inputs and targets: tensors, or tuples of tensors
+LABELS = "labels"  # the key of the targets in a batch that is a dict
 
 
 class Samples(ABC):
@@ -108,25 +110,28 @@ class SparseSamples(Samples):
 
 
 class DatasetSamples(Samples):
-    """A torch Dataset of pairs, read a sample at a time."""
+    """Anything with a length and an item for each index, read a sample at a time.
+
+    A batch that is no pair, such as a dict, is all inputs: its targets are None.
+    """
 
     runs_user_code = True
 
-    def __init__(self, dataset: Any) -> None:
-        self.dataset = dataset
+    def __init__(self, dataset: Any, collate_fn: Callable[[list], Any] | None = None) -> None:
+        self.dataset, self.collate_fn = dataset, collate_fn
 
     def __len__(self) -> int:
         return len(self.dataset)
 
     def take(self, indices: np.ndarray) -> Batch:
-        batch = default_collate([self.dataset[index] for index in indices.tolist()])
-        if not isinstance(batch, list | tuple) or len(batch) != 2:
-            raise InputError("Each item of a Dataset must be a pair (input, target).")
-        return batch[0], batch[1]
+        batch = (self.collate_fn or _stacked)([self.dataset[index] for index in indices.tolist()])
+        if not isinstance(batch, list | tuple):
+            return batch, None
+        return (batch[0], batch[1]) if len(batch) == 2 else (tuple(batch), None)
 
     @cached_property
     def labels(self) -> np.ndarray:
-        return np.array([np.asarray(self.dataset[index][1]) for index in range(len(self))])
+        return _labels_of(self.dataset)
 
 
 class Subset(Samples):
@@ -191,17 +196,37 @@ def is_pair(value: object) -> bool:
     )
 
 
-def as_samples(value: Any, name: str) -> Samples:
-    if isinstance(value, TensorDataset) and len(value.tensors) == 2:
+def is_divided(train: Any, has_collate_fn: bool) -> bool:
+    """Whether it is a list of shards, not of samples. Pairs of equal length are shards, unless they are collated."""
+
+    def is_shard(part: Any) -> bool:
+        if isinstance(part, Samples) or _is_map_style(part):
+            return True
+        if is_pair(part):
+            return not has_collate_fn and np.shape(part[0])[:1] == np.shape(part[1])[:1] != ()
+        return isinstance(part, list) and bool(part) and isinstance(part[0], Mapping | tuple)
+
+    return isinstance(train, list | tuple) and not is_pair(train) and any(map(is_shard, train))
+
+
+def as_samples(value: Any, name: str, collate_fn: Callable[[list], Any] | None = None) -> Samples:
+    _require_indexed(value, name)
+    if isinstance(value, TensorDataset) and len(value.tensors) == 2 and not collate_fn:
         value = value.tensors
     if isinstance(value, Samples):
         samples = value
-    elif is_pair(value):
+    elif is_pair(value) and not (collate_fn and isinstance(value, list)):
         inputs, targets = (_finite_tensor(part, name) for part in value)
         is_narrow = targets.dtype in (torch.uint8, torch.int8, torch.int16, torch.int32)
         samples = TensorSamples(inputs, targets.long() if is_narrow else targets)  # torch's losses take no other
-    elif isinstance(value, Dataset) and hasattr(value, "__len__"):
-        samples = DatasetSamples(value)
+        samples = DatasetSamples(_as_dataset(samples), collate_fn) if collate_fn else samples
+    elif isinstance(value, Mapping):
+        lengths = {len(column) if isinstance(column, Sized) else None for column in value.values()}
+        require(len(lengths) == 1 and None not in lengths, f"{name} is a dict, so its values must be of one length.")
+        require("train" not in value, f'{name} holds several splits. Pass one of them, such as {name}["train"].')
+        samples = DatasetSamples(data.StackDataset(**value), collate_fn)
+    elif isinstance(value, list | tuple) or _is_map_style(value) or (collate_fn and torch.is_tensor(value)):
+        samples = DatasetSamples(value, collate_fn)
     else:
         raise InputError(f"{name} must be a pair (inputs, targets) of tensors or arrays, or a Dataset with a length.")
     if len(samples) == 0:
@@ -209,7 +234,7 @@ def as_samples(value: Any, name: str) -> Samples:
     return samples
 
 
-def join(shards: Sequence[Samples]) -> Samples:
+def join(shards: Sequence[Samples], collate_fn: Callable[[list], Any] | None = None) -> Samples:
     """The shards end to end."""
     plain = [shard for shard in shards if type(shard) is TensorSamples]
     if len(plain) == len(shards):
@@ -217,13 +242,75 @@ def join(shards: Sequence[Samples]) -> Samples:
             return TensorSamples(torch.cat([s.inputs for s in plain]), torch.cat([s.targets for s in plain]))
         except RuntimeError as error:
             raise InputError(f"The shards of train must hold samples of one shape. {error}") from None
-    return DatasetSamples(ConcatDataset([_as_dataset(shard) for shard in shards]))
+    return DatasetSamples(ConcatDataset([_as_dataset(shard) for shard in shards]), collate_fn)
 
 
 def _as_dataset(shard: Samples) -> Dataset:
     if isinstance(shard, DatasetSamples):
         return shard.dataset
     return TensorDataset(*shard.take(np.arange(len(shard))))
+
+
+def _is_map_style(value: Any) -> bool:
+    if isinstance(value, list | tuple | str | bytes | Mapping) or (
+        hasattr(value, "shape") and hasattr(value, "__array__")
+    ):
+        return False
+    return isinstance(value, Dataset | data.DataLoader | Iterator) or hasattr(value, "__getitem__")
+
+
+def _require_indexed(value: Any, name: str) -> None:
+    if isinstance(value, data.DataLoader):
+        raise InputError(
+            f"{name} is a DataLoader, but pcode draws each node's batches itself. Pass loader.dataset, and "
+            "collate_fn=loader.collate_fn if it has its own. The size of a batch is the run's batch_size."
+        )
+    is_stream = isinstance(value, data.IterableDataset) or not (
+        isinstance(value, Sized) and hasattr(value, "__getitem__")
+    )
+    if is_stream and isinstance(value, Iterable | Dataset) and not isinstance(value, Samples):
+        raise InputError(
+            f"{name} can only be read in order, but pcode draws samples by their index. Pass a list of its samples, "
+            "or a Dataset with a length."
+        )
+
+
+def _stacked(items: list) -> Any:
+    if isinstance(items[0], Mapping):  # torch would turn a column of lists into a list of columns
+        items = [{name: _tensor_if_numbers(value) for name, value in item.items()} for item in items]
+    try:
+        return data.default_collate(items)
+    except (RuntimeError, TypeError) as error:
+        raise InputError(
+            f"The samples do not stack into a batch ({error}). Give a collate_fn that pads them."
+        ) from None
+
+
+def _tensor_if_numbers(value: Any) -> Any:
+    is_numbers = isinstance(value, list) and all(isinstance(each, int | float | list) for each in value)
+    return torch.tensor(value) if is_numbers else value
+
+
+def _labels_of(dataset: Any) -> np.ndarray:
+    """Only without `targets` is every sample read."""
+    if isinstance(targets := getattr(dataset, "targets", None), Sized) and len(targets) == len(dataset):
+        return np.asarray(targets)
+    if isinstance(dataset, data.Subset) and hasattr(dataset.dataset, "targets"):
+        return _labels_of(dataset.dataset)[np.asarray(dataset.indices)]
+    if isinstance(dataset, ConcatDataset):
+        return np.concatenate([_labels_of(part) for part in dataset.datasets])
+    try:
+        items = (dataset[index] for index in range(len(dataset)))
+        return np.array([np.asarray(_label_of(item)) for item in items])
+    except (LookupError, TypeError, ValueError):
+        raise InputError("The samples have no label each to be split by. Give the set a list `targets`.") from None
+
+
+def _label_of(item: Any) -> Any:
+    if isinstance(item, Mapping):
+        return item[LABELS if LABELS in item else "label"]
+    _, label = item
+    return label
 
 
 def _finite_tensor(values: Any, name: str) -> torch.Tensor:

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from pcode.problems.engines.base import Buffers, Engine, Scores
-from pcode.problems.engines.replica import GlobalGenerators
+from pcode.problems.engines.base import COUNT, WEIGHT, Buffers, Engine, Scores
+from pcode.problems.generators import GlobalGenerators
 from pcode.problems.losses import SquaredError
 from pcode.problems.optimum import ConvexObjective
 from pcode.problems.regulariser import Regulariser
 from pcode.problems.samples import Samples
+from pcode.problems.weighing import LOG_PERPLEXITY
 from pcode.randomness import Key
 from pcode.rows import Rows
 
@@ -42,8 +43,8 @@ class Scorer:
                 continue
             means, gradients = self._means(x, _copy(buffers), samples, first)
             found = {"loss": means["loss"], "objective": means["loss"] + penalty, **means}
-            if problem.is_text:
-                found["ppl"] = means["loss"].exp()
+            if problem.is_text or LOG_PERPLEXITY in found:
+                found["ppl"] = found.pop(LOG_PERPLEXITY, means["loss"]).exp()
             if gradients is not None and regularising is not None:
                 found["grad_norm"] = torch.linalg.vector_norm(gradients.add_(regularising), dim=1).double().cpu()
             scores |= {f"{name}_{metric}": values for metric, values in found.items()}
@@ -67,19 +68,23 @@ class Scorer:
         with_gradients = self.with_gradients and (self.estimates_gradients or self.is_whole(samples))
         total, room = (torch.zeros_like(x), torch.empty_like(x)) if with_gradients else (None, None)
         sums: Scores = {}
-        seen = 0
-        generators = GlobalGenerators()
-        generators.used = {"numpy", "python"}
+        weights: dict[str, float] = {}
+        generators = GlobalGenerators.all()
         for number, indices in enumerate(self._chunks(samples)):
             # A Dataset may transform its samples at random.
             with generators.seeded(number) if samples.runs_user_code else nullcontext():
                 batch, count = self.engine.scoring_batch(samples, indices)
-            for name, values in self.engine.measure(x, buffers, batch, room, first).items():
-                sums[name] = sums.get(name, 0) + count * values.double().cpu()
+            found = self.engine.measure(x, buffers, batch, room, first)
+            weight, counted = (float(found.pop(name)[0]) if name in found else count for name in (WEIGHT, COUNT))
+            for name, values in found.items():
+                share = weight if name == "loss" else counted
+                sums[name] = sums.get(name, 0) + share * values.double().cpu()
+                weights[name] = weights.get(name, 0) + share
             if total is not None and room is not None:
-                total.add_(room, alpha=count)
-            seen += count
-        return {name: values / seen for name, values in sums.items()}, None if total is None else total.div_(seen)
+                total.add_(room, alpha=weight)
+        weights["loss"] /= len(samples) if self.engine.sums_loss else 1
+        means = {name: values / weights[name] for name, values in sums.items()}
+        return means, None if total is None else total.div_(weights["loss"])
 
     def _chunks(self, samples: Samples) -> Iterator[np.ndarray]:
         if self.subset is None or self.is_whole(samples):

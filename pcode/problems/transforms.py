@@ -18,7 +18,7 @@ from pcode.problems.engines.base import Scores
 from pcode.problems.regulariser import Regulariser
 from pcode.randomness import Draws, Key
 from pcode.registry import call_with
-from pcode.rows import Layout, Rows
+from pcode.rows import Layout, Rows, clip_norms
 
 
 @dataclass(slots=True)
@@ -88,7 +88,7 @@ class NormClipping(Transform):
     clip_grad_norm: float
 
     def __call__(self, gradient: Gradient, query: Query) -> Rows:
-        return _clip(gradient(query), self.clip_grad_norm)
+        return clip_norms(gradient(query), self.clip_grad_norm)
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ class TensorClipping(Transform):
     def __call__(self, gradient: Gradient, query: Query) -> Rows:
         u = gradient(query)
         for columns in self.layout.columns:
-            _clip(u[:, columns], self.clip_grad_val / self.n_nodes**0.5)
+            clip_norms(u[:, columns], self.clip_grad_val / self.n_nodes**0.5)
         return u
 
 
@@ -135,7 +135,3 @@ def chosen_transforms(flags: Mapping[str, Any], layout: Layout, regulariser: Reg
 
 def _norms(rows: Rows) -> torch.Tensor:
     return torch.linalg.vector_norm(rows, dim=1, keepdim=True)
-
-
-def _clip(rows: Rows, limit: float) -> Rows:
-    return rows.mul_((limit / _norms(rows)).clamp_(max=1))

@@ -32,6 +32,8 @@ class Evaluator:
         size = run.engine.scoring_size(settings.micro_batch_size or settings.node_batch_size)
         with run.post.transport.together():
             optimum = _optimum(run) if self._is_on else None
+            if self._is_on:
+                run.engine.require_scorable(size)
         self.is_quick = settings.scoring == "quick" and self._is_on
         subset = None if self.is_quick else settings.eval_subset
         self.scorer = Scorer(run.engine, regulariser, size, settings.eval_grad, subset, optimum)

@@ -11,6 +11,7 @@ import torch
 from pcode.build.assemble import Run
 from pcode.durable import write_text
 from pcode.errors import RunError, log
+from pcode.problems.engines.base import COUNT, WEIGHT
 from pcode.problems.saved_models import save_models
 from pcode.runs import RunFolder, checkpoints
 from pcode.runs.checkpoints import Checkpointer
@@ -62,7 +63,7 @@ class Outputs:
             self._log_progress()
         epoch, within = divmod(run.step, run.timeline.steps_per_epoch)
         if not within and settings.save_epoch_models:
-            save_models(self._models / f"epoch_{epoch}", run.engine, run.x)
+            save_models(self._models / f"epoch_{epoch}", run.engine, run.x, with_frozen=False)
         is_kept = not within and (settings.save_all_models or epoch in (settings.save_some_models or ()))
         if folder and self._checkpointer and is_kept:
             self._checkpointer.save(folder.checkpoints_path / f"epoch-{epoch}")
@@ -125,7 +126,7 @@ class StepLog:
         batch, _ = engine.scoring_batch(engine.problem.train, next(engine.problem.train.chunks(2)))
         scores = run.oracle.scores
         names = engine.measure(run.x[:1], buffers, batch, None, None)
-        scores |= {name: torch.zeros_like(scores["loss"]) for name in names}
+        scores |= {name: torch.zeros_like(scores["loss"]) for name in names if name not in (WEIGHT, COUNT)}
         self._sums, self._count = np.zeros((len(scores), len(nodes))), 0
         folder.mkdir(exist_ok=True)
         if run.post.transport.rank == 0:

@@ -10,6 +10,7 @@ from pcode.durable import replacing
 from pcode.errors import log, require
 from pcode.problems.engines.replica import Replica
 from pcode.problems.losses import Logistic
+from pcode.problems.weighing import part_of
 from pcode.runners.evaluation import mean_buffers
 
 
@@ -19,13 +20,16 @@ def write_predictions(run: Run, folder: Path) -> None:
     if run.post.transport.rank:
         return
     samples, replica = problem.test or problem.train, Replica(problem, mean.dtype, mean.device)
-    replica.become(mean[0], buffers, 0, training=False)
     folder.mkdir(parents=True, exist_ok=True)
-    with replacing(folder / "predictions.csv") as draft, draft.open("w", newline="") as file, torch.no_grad():
+    path = folder / "predictions.csv"
+    with replacing(path) as draft, draft.open("w", newline="") as file, torch.no_grad(), replica.borrowed():
+        replica.become(mean[0], buffers, 0, training=False)
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["target", "prediction"])
         for indices in samples.chunks(run.plan.settings.node_batch_size):
-            outputs, targets = replica.forward(samples.take(indices))
+            outcome = replica.forward(samples.take(indices))
+            logits, targets = part_of(outcome.outputs, "logits"), outcome.targets
+            outputs = outcome.outputs if logits is None else logits
             require(
                 torch.is_tensor(outputs) and torch.is_tensor(targets) and targets.numel() == len(targets),
                 "Predictions can be written only for a model with one target a sample.",
@@ -35,4 +39,4 @@ def write_predictions(run: Run, folder: Path) -> None:
             if isinstance(problem.known_loss, Logistic):
                 targets, predictions = (targets >= problem.known_loss.first_positive).long(), (predictions > 0).long()
             writer.writerows(zip(targets.reshape(-1).tolist(), predictions.tolist(), strict=True))
-    log.info("Predictions are in %s", folder / "predictions.csv")
+    log.info("Predictions are in %s", path)

@@ -1,6 +1,5 @@
 """What a run gives back."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +9,10 @@ import torch
 from torch import nn
 
 from pcode.errors import InputError
+from pcode.problems.problem import Problem
+from pcode.problems.saved_models import Trained, as_module
 from pcode.runs.folder import Row
+from pcode.runs.models import load_model
 from pcode.runs.table import as_frame
 
 if TYPE_CHECKING:
@@ -31,16 +33,19 @@ class Result:
     folder: Path | None = None
     parameters: torch.Tensor | None = field(default=None, repr=False)
     _rows: list[Row] = field(default_factory=list, repr=False)
-    _build_model: Callable[[], nn.Module] | None = field(default=None, repr=False)
+    _trained: Trained | None = field(default=None, repr=False)
+    _problem: Problem | None = field(default=None, repr=False)
 
     @cached_property
     def metrics(self) -> "pd.DataFrame":
         return as_frame(self._rows)
 
-    def model(self) -> nn.Module:
-        """The average model, as a new module in evaluation mode."""
-        if self._build_model is None:
-            raise InputError(
-                "This result has no model in memory. Use save_model, or run in one process or under mpirun."
-            )
-        return self._build_model()
+    def model(self, node: int | None = None, into: nn.Module | None = None) -> nn.Module:
+        """The average model or that of one node, in evaluation mode: a new module, or `into` with these weights."""
+        if self._trained and self._problem:
+            weights = self._trained.of(node)
+            return as_module(self._problem, weights) if into is None else weights.load_into(into)
+        if self.folder is None:
+            raise InputError("This result has no model in memory. Give the run an `out`, or run it in one process.")
+        plugins = {"plugin": self.settings["plugin"]} if self.settings.get("plugin") and into is None else {}
+        return load_model(self.folder, node, into, **plugins)

@@ -4,14 +4,14 @@ import errno
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext, suppress
-from functools import partial
 from pathlib import Path
 
 from pcode.build.assemble import Run, assemble
 from pcode.build.devices import computing_on, hardware_for
 from pcode.build.plan import Plan, announce_unused
 from pcode.errors import InputError, RunError, log
-from pcode.problems.saved_models import as_module, require_place, save_models
+from pcode.problems.engines.base import Buffers
+from pcode.problems.saved_models import Trained, Weights, require_place, save_models
 from pcode.rows import even_blocks
 from pcode.runners import notices, signals
 from pcode.runners.evaluation import mean_buffers
@@ -156,9 +156,12 @@ class _Session:
     def _result(self, run: Run, collect: bool) -> Result:
         result = Result(run.outcome or "", self._settings.plain(self._plan.used), self._path, _rows=run.rows)
         if collect:
-            buffers = {name: values[0] for name, values in mean_buffers(run).items()}
+            buffers = {name: values[0].cpu() for name, values in mean_buffers(run).items()}
             result.parameters = run.post.collect(run.x).cpu()
-            result._build_model = partial(as_module, run.engine.problem, run.post.mean(run.x)[0], buffers)
+            average, of_nodes = Weights(run.post.mean(run.x)[0].cpu(), buffers), _collected_buffers(run)
+            is_whole = self._transport.rank == 0
+            result._trained = Trained(average, result.parameters, of_nodes) if is_whole else Trained(average)
+            result._problem = run.engine.problem
         return result
 
     def _stored_result(self, run: Run | None = None, collect: bool = False) -> Result:
@@ -175,6 +178,17 @@ class _Session:
             save_models(models_folder(run, folder), run.engine, run.x)
         run.outcome = record["status"]
         return self._result(run, collect)
+
+
+def _collected_buffers(run: Run) -> Buffers:
+    """Every node's, on rank 0."""
+    n = run.post.n if run.post.transport.rank == 0 else len(run.x)
+    return {
+        name: run.post.collect(values.reshape(len(values), -1)).cpu().view(n, *values.shape[1:])
+        if values.numel()
+        else values.new_empty(n, *values.shape[1:])
+        for name, values in run.engine.buffers.items()
+    }
 
 
 def _in_plain_words(error: BaseException) -> BaseException:

@@ -11,7 +11,7 @@ from pcode.build.plan import make_plan
 from pcode.build.workload import build_problem, split
 from pcode.errors import InputError, silenced
 from pcode.parameters import FLAGS
-from pcode.problems.engines.replica import generators_restored
+from pcode.problems.generators import generators_restored
 from pcode.runs import RunFolder
 from pcode.topology.base import Topology
 from pcode.workloads.data.download import offline

@@ -19,7 +19,7 @@ import torch
 from pcode.build.plan import REGISTRIES, Plan
 from pcode.fingerprint import fingerprint, keeping_fingerprint, without_comments
 from pcode.optim import algorithms
-from pcode.problems.problem import trainable
+from pcode.problems.modules import frozen, trainable
 from pcode.problems.samples import TensorSamples
 from pcode.reads import PACKAGE, Digests, Reads, digest, digest_of_path, note, remembered, watching
 from pcode.registry import is_built_in
@@ -92,8 +92,10 @@ def problem_digests(plan: Plan) -> dict[str, str]:
     """Of a Problem in memory. Its trainable weights are left out: like a seed, they are only where a run starts."""
     if not (problem := plan.objects.get("problem")):
         return {}
-    frozen = [weights for weights in problem.model.parameters() if not weights.requires_grad]
-    return {"problem": fingerprint(problem, trainable(problem.model)), "frozen weights": fingerprint(frozen)}
+    return {
+        "problem": fingerprint(problem, trainable(problem.model)),
+        "frozen weights": fingerprint(frozen(problem.model)),
+    }
 
 
 def start_digest(plan: Plan) -> str | None:

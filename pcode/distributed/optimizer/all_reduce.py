@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch.utils.hooks import RemovableHandle
 
-from pcode.distributed.optimizer.parameters import parameters_of
+from pcode.distributed.collectives import is_plain
+from pcode.distributed.optimizer.parameters import densify_gradients, parameters_of
 from pcode.errors import require
 from pcode.network.post import Post
 from pcode.network.traffic import all_reduce_bits
@@ -72,20 +73,28 @@ class AllReduce:
         bits, n = state["bits"], self._post.n
         self._bits[:] = bits if len(bits) == n else [len(block) for block in even_blocks(sum(bits), n)]
 
-    @torch.no_grad()
     def _reduce(self) -> None:
-        parameters = parameters_of(self._optimizer)
-        gradients = [torch.zeros_like(p) if p.grad is None else p.grad.to_dense() for p in parameters]
+        parameters, wants_sparse = parameters_of(self._optimizer), isinstance(self._optimizer, torch.optim.SparseAdam)
+        densify_gradients(parameters)
         if self._post.n > 1 or self._fp16:
-            for bundle in _bundles(
-                [torch.view_as_real(g) if g.is_complex() else g for g in gradients], self._fusion_bytes
-            ):
-                flat = torch.cat([part.reshape(-1) for part in bundle]) if len(bundle) > 1 else bundle[0].reshape(-1)
-                for part, reduced in zip(bundle, self._combined(flat).split([p.numel() for p in bundle]), strict=True):
-                    part.copy_(reduced.view(part.shape))
-        wants_sparse = isinstance(self._optimizer, torch.optim.SparseAdam)
-        for parameter, gradient in zip(parameters, gradients, strict=True):
-            parameter.grad = gradient.to_sparse(1) if wants_sparse else gradient
+            self._average(parameters)
+        for parameter in parameters if wants_sparse else ():
+            parameter.grad = None if parameter.grad is None else parameter.grad.to_sparse(1)
+
+    @torch.no_grad()
+    def _average(self, parameters: list[torch.Tensor]) -> None:
+        """A parameter that no rank used keeps no gradient. Zeros are sent for it, so every step costs the same."""
+        missing = {number for number, parameter in enumerate(parameters) if parameter.grad is None}
+        unused = set.intersection(*self._post.transport.share(missing))
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
+        gradients = [each if is_plain(each) else each.resolve_conj().resolve_neg().contiguous() for each in gradients]
+        reals = [torch.view_as_real(each) if each.is_complex() else each for each in gradients]
+        for bundle in _bundles(reals, self._fusion_bytes):
+            flat = torch.cat([part.reshape(-1) for part in bundle]) if len(bundle) > 1 else bundle[0].reshape(-1)
+            for part, reduced in zip(bundle, self._combined(flat).split([p.numel() for p in bundle]), strict=True):
+                part.copy_(reduced.view(part.shape))
+        for number, (parameter, gradient) in enumerate(zip(parameters, gradients, strict=True)):
+            parameter.grad = None if number in unused else gradient
 
     def _combined(self, flat: torch.Tensor) -> torch.Tensor:
         n = self._post.n
@@ -112,8 +121,6 @@ def _bundles(gradients: list[torch.Tensor], limit: int) -> Iterator[list[torch.T
     """Tensors of one dtype and device, in their order, up to `limit` bytes together. A larger one goes alone."""
     open_bundles: dict[tuple, tuple[list[torch.Tensor], int]] = {}
     for gradient in gradients:
-        if not gradient.numel():
-            continue
         kind = gradient.dtype, gradient.device
         bundle, size = open_bundles.get(kind, ([], 0))
         if bundle and size + gradient.nbytes > limit:

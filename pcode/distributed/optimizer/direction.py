@@ -8,6 +8,7 @@ from torch import optim
 from pcode.distributed.optimizer.parameters import ParameterRow, replaced
 from pcode.optim.direction import Direction, Momentum
 from pcode.rows import Rows
+from pcode.transport.base import Transport
 
 # Weight decay aside, their step is the rate times something that does not depend on the parameters.
 BLIND_TO_X = (
@@ -22,8 +23,9 @@ def decay_in_gradient(optimizer: optim.Optimizer, group: dict[str, Any]) -> floa
     return group["weight_decay"] if type(optimizer) in BLIND_TO_X and not is_decoupled else 0.0
 
 
-def direction_of(row: ParameterRow) -> Direction:
-    return (_WrappedMomentum if type(row.optimizer) is optim.SGD else _Wrapped)(_Probe(row))
+def direction_of(row: ParameterRow, transport: Transport | None) -> Direction:
+    """With a transport, the ranks agree on which parameters are unused, and must all ask for each direction."""
+    return (_WrappedMomentum if type(row.optimizer) is optim.SGD else _Wrapped)(_Probe(row, transport))
 
 
 class _Wrapped(Direction):
@@ -44,12 +46,14 @@ class _WrappedMomentum(_Wrapped, Momentum):
 class _Probe:
     """Gives the optimizer Z as its gradient, and sees where it goes."""
 
-    def __init__(self, row: ParameterRow) -> None:
-        self._row = row
+    def __init__(self, row: ParameterRow, transport: Transport | None) -> None:
+        self._row, self._transport = row, transport
 
     def direction(self, z: Rows) -> Rows:
-        row = self._row
-        direction = self._from_origin(z) if type(row.optimizer) in BLIND_TO_X else self._from_x(z)
+        row, unused = self._row, self._unused(z)
+        direction = self._from_origin(z, unused) if type(row.optimizer) in BLIND_TO_X else self._from_x(z, unused)
+        for number in unused:
+            direction[:, row.layout.columns[number]] = 0
         for group, columns in row.groups():
             if group["lr"] != row.lr:
                 direction[:, columns] *= float(group["lr"]) / row.lr
@@ -61,31 +65,49 @@ class _Probe:
             if (momentum := row.optimizer.state.get(parameter, {}).get("momentum_buffer")) is not None:
                 momentum.masked_fill_(mask, 0)
 
-    def _from_origin(self, z: Rows) -> Rows:
+    def _unused(self, z: Rows) -> set[int]:
+        """The parameters that have no gradient, and of which Z brings none from other ranks either."""
+        row = self._row
+        missing = {number for number, parameter in enumerate(row.parameters) if parameter.grad is None}
+        if self._transport:
+            return set.intersection(*self._transport.share(missing))
+        decays = {p: decay_in_gradient(row.optimizer, g) for g in row.optimizer.param_groups for p in g["params"]}
+
+        def is_only_decay(number: int) -> bool:
+            columns = row.layout.columns[number]
+            return torch.allclose(z[:, columns], decays[row.parameters[number]] * row.x[:, columns], 1e-5, 0)
+
+        return set(filter(is_only_decay, missing))
+
+    def _from_origin(self, z: Rows, unused: set[int]) -> Rows:
         """A step of rate 1 from 0 is the direction itself, with no digits lost to a difference."""
         row = self._row
         for parameter in row.parameters:
             parameter.detach().zero_()
-        direction = self._step(z, [{"lr": 1.0, "weight_decay": 0.0}] * len(row.optimizer.param_groups)).neg_()
+        direction = self._step(z, unused, [{"lr": 1.0, "weight_decay": 0.0}] * len(row.optimizer.param_groups)).neg_()
         for group, columns in row.groups():
             if decay := group["weight_decay"] - decay_in_gradient(row.optimizer, group):
                 direction[:, columns].add_(row.x[:, columns], alpha=decay)
         return direction
 
-    def _from_x(self, z: Rows) -> Rows:
+    def _from_x(self, z: Rows, unused: set[int]) -> Rows:
         row = self._row
         row.load(row.x)
         rates = [float(group["lr"]) or 1.0 for group in row.optimizer.param_groups]
-        direction = self._step(z, [{"lr": rate} for rate in rates]).sub_(row.x)
+        start = row.gather(row.parameters) if row.is_finer else row.x
+        direction = self._step(z, unused, [{"lr": rate} for rate in rates]).sub_(start)
         for (_, columns), rate in zip(row.groups(), rates, strict=True):
             direction[:, columns] /= -rate
         return direction
 
-    def _step(self, z: Rows, options: list[dict[str, Any]]) -> Rows:
+    def _step(self, z: Rows, unused: set[int], options: list[dict[str, Any]]) -> Rows:
         row, groups = self._row, self._row.optimizer.param_groups
         gradients = [p.grad for p in row.parameters]
-        for parameter, view in zip(row.parameters, row.layout.views(z.contiguous()[0]), strict=True):
-            parameter.grad = torch.empty_like(parameter).copy_(view)  # an optimizer may write to its gradients
+        for number, (parameter, view) in enumerate(
+            zip(row.parameters, row.layout.views(z.contiguous()[0]), strict=True)
+        ):
+            # A copy, since an optimizer may write to its gradients.
+            parameter.grad = None if number in unused else torch.empty_like(parameter).copy_(view)
         # The oracle has already turned the gradient of a maximised objective round.
         options = [
             own | ({"maximize": False} if "maximize" in g else {}) for own, g in zip(options, groups, strict=True)

@@ -13,13 +13,20 @@ from pcode.build.method import build_algorithm, build_network
 from pcode.distributed.optimizer.direction import direction_of
 from pcode.distributed.optimizer.flags import plan_of, require_usable
 from pcode.distributed.optimizer.oracle import LoopOracle
-from pcode.distributed.optimizer.parameters import ParameterRow, parameters_of
+from pcode.distributed.optimizer.parameters import ParameterRow, densify_gradients, parameters_of
 from pcode.errors import InputError, require
 from pcode.network.post import Post
 from pcode.network.saving import common_state, restore_common_state
 from pcode.optim import Progress
+from pcode.optim.all_reduce.diloco import Diloco
+from pcode.optim.centralized.local_sgd import LocalSgd
+from pcode.optim.gossip.choco import Choco
+from pcode.optim.gossip.choco_v import ChocoV
+from pcode.optim.gossip.sgd import Dpsgd
+from pcode.optim.gossip.sparq import Sparq
 from pcode.optim.state import State
 from pcode.problems.oracle import Oracle
+from pcode.registry import is_built_in
 
 
 class Gossip:
@@ -44,7 +51,9 @@ class Gossip:
             plan = settled(plan, float(group.get("initial_lr", group["lr"])), self._network.quality)
             self._auto = plan.settings.plain(plan.auto)
         self._progress = Progress(steps_per_epoch) if steps_per_epoch else _ProgressWithoutEpochs(name)
-        self._algorithm = build_algorithm(plan, row.x, self._network, self._progress, row.layout, direction_of(row))
+        # Where all talk to all, the ranks may have to take the very same step.
+        direction = direction_of(row, post.transport if plan.topology.is_complete and is_built_in(plan.form) else None)
+        self._algorithm = build_algorithm(plan, row.x, self._network, self._progress, row.layout, direction)
         self._state = State(self._algorithm, self._algorithm, self._network)
         if post.n > 1:  # a message may still be on its way after the last step, and MPI must not lose its buffers
             atexit.register(weakref.finalize(self, self._network.settle))
@@ -53,21 +62,33 @@ class Gossip:
     def bits_sent(self) -> int:
         return int(self._network.meter.bits.sum())
 
-    @torch.no_grad()
     def step(self, iteration: int, closure: Callable[[], Any] | None, mean_closure: Callable | None) -> Any:
         row = self._row
         is_unchanged = list(map(id, parameters_of(row.optimizer))) == list(map(id, row.parameters))
         require(is_unchanged, f"Parameters were added, frozen or thawed under {self._name}. Wrap a new optimizer.")
         self._require_one_rate(row.optimizer)
-        row.gather(row.parameters, out=row.x)
-        oracle = LoopOracle(self._name, row, self._model, closure, mean_closure)
         self._progress.iteration = iteration
         self._network.begin_step(iteration)
-        try:
-            self._algorithm.step(row.x, cast(Oracle, oracle), row.lr)
-        finally:
-            row.load(row.x)
+        if _is_plain_step(self._algorithm):
+            return self._step_alone(closure)
+        with torch.no_grad():
+            row.refresh()
+            oracle = LoopOracle(self._name, row, self._model, closure, mean_closure)
+            try:
+                self._algorithm.step(row.x, cast(Oracle, oracle), row.lr)
+            finally:
+                row.load(row.x)
         return oracle.loss
+
+    def _step_alone(self, closure: Callable[[], Any] | None) -> Any:
+        loss = None
+        if closure:
+            self._row.optimizer.zero_grad()
+            with torch.enable_grad():
+                loss = closure()
+        densify_gradients(self._row.parameters)
+        self._row.optimizer.step()
+        return loss
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
@@ -86,6 +107,7 @@ class Gossip:
             "bits": self.bits_sent,
             **({"auto": self._auto} if self._auto else {}),
             "network": common_state(self._network),
+            **({"row": self._row.x.clone()} if self._row.is_finer else {}),
             "tree": tree,
             "tensors": {name: tensor.clone() for name, tensor in tensors.items()},
         }
@@ -104,6 +126,7 @@ class Gossip:
         self._progress.iteration = state["steps"]
         self._network.begin_step(state["steps"])
         restore_common_state(self._network, state["network"])
+        self._row.x.copy_(state.get("row", self._row.x))
         self._state.put(state["tree"], state["tensors"])
         self._algorithm.scatter_state()
 
@@ -114,6 +137,13 @@ class Gossip:
     def _require_one_rate(self, optimizer: torch.optim.Optimizer) -> None:
         if not self._has_direction and len({float(group["lr"]) for group in optimizer.param_groups}) > 1:
             raise InputError(f"{self._name} has one step size. Give every parameter group the same lr.")
+
+
+def _is_plain_step(algorithm: Any) -> bool:
+    """Whether this iteration is X ← X − a·mom(U) and no more, which the wrapped optimizer does quickest by itself."""
+    if type(algorithm) is Diloco:
+        return not algorithm.communicates
+    return type(algorithm) in (Dpsgd, LocalSgd, Choco, ChocoV, Sparq) and not algorithm.local.communicates
 
 
 class _ProgressWithoutEpochs(Progress):

@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
+from pcode.distributed.collectives import assign
 from pcode.distributed.optimizer.direction import decay_in_gradient
 from pcode.distributed.optimizer.parameters import ParameterRow
 from pcode.errors import InputError
-from pcode.rows import Rows
+from pcode.rows import Rows, are_equal
 
 
 class LoopOracle:
@@ -33,7 +34,7 @@ class LoopOracle:
 
     def __call__(self, x: Rows, decay_at: Rows | None = None) -> Rows:
         if self._closure is None:
-            if self._start is None or not _are_equal(x, self._start):
+            if self._start is None or not are_equal(x, self._start):
                 raise InputError(
                     f"{self._name} needs gradients at other points than the current parameters. "
                     "Call step(closure), with a closure that runs the forward and backward pass on this batch."
@@ -87,7 +88,7 @@ class LoopOracle:
         finally:
             self._set_random_state(draws)
             for buffer, before in buffers:
-                buffer.copy_(before)
+                assign(buffer, before)
 
     def _random_state(self) -> list[torch.Tensor]:
         return [torch.get_rng_state(), *([torch.cuda.get_rng_state(self._row.x.device)] if self._row.x.is_cuda else [])]
@@ -96,8 +97,3 @@ class LoopOracle:
         torch.set_rng_state(state[0])
         if self._row.x.is_cuda:
             torch.cuda.set_rng_state(state[1], self._row.x.device)
-
-
-def _are_equal(a: Rows, b: Rows) -> bool:
-    """A run that has diverged is still at the point where its gradient was taken."""
-    return torch.equal(a, b) or torch.allclose(a, b, rtol=0, atol=0, equal_nan=True)

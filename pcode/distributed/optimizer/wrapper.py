@@ -9,6 +9,7 @@ import torch
 
 from pcode.distributed.collectives import broadcast_on, require_alike
 from pcode.distributed.optimizer.all_reduce import AllReduce
+from pcode.distributed.optimizer.companions import overflowed_anywhere, require_no_ddp
 from pcode.distributed.optimizer.parameters import parameters_of, replaced
 from pcode.errors import InputError, did_you_mean, require
 from pcode.network.post import Post
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 STATE_FORMAT = 2
 WARMUP_EPOCHS = 5
+_AS_IS = nullcontext()
 _ALL_REDUCE_OPTIONS = ("reduction", "fusion_bytes", "fp16")
 
 
@@ -38,6 +40,8 @@ class DistributedOptimizer(torch.optim.Optimizer):
     >>> weight.item()
     0.5
     """
+
+    _step_supports_amp_scaling = True  # a GradScaler then calls `step` on every rank, whatever it found there
 
     def __init__(
         self,
@@ -64,8 +68,9 @@ class DistributedOptimizer(torch.optim.Optimizer):
             require(isinstance(algorithm, str), "The second argument is an algorithm's name. Pass a model as model=.")
             require(model is None or isinstance(model, torch.nn.Module), "model must be a torch.nn.Module.")
             self._warmup_steps = _warmup_steps(scale_lr, warmup_epochs, steps_per_epoch)
+            require_no_ddp(parameters_of(optimizer))
         self._optimizer, self._name, self._steps = optimizer, algorithm, 0
-        self._root, self._scales_lr = root, scale_lr
+        self._root, self._scales_lr, self._has_stepped = root, scale_lr, False
         self._post = Post(self._transport, self._transport.size, Stopwatch())
         vars(self).update({name: hooks for name, hooks in vars(optimizer).items() if name.endswith("_hooks")})
 
@@ -119,14 +124,20 @@ class DistributedOptimizer(torch.optim.Optimizer):
 
         `mean_closure(count)` does the same for the mean loss over `count` further batches, or over all if None.
         """
+        if not self._has_stepped:
+            with self._transport.together():
+                require_no_ddp(parameters_of(self._optimizer))
+            self._has_stepped = True
+        vars(self._optimizer)["_opt_called"] = True  # for a scheduler that was given the wrapped optimizer
+        if "found_inf" in vars(self) and overflowed_anywhere(self, self._transport):
+            return None
         factor, groups = self.lr_factor, self.param_groups
-        with replaced(groups, [{"lr": group["lr"] * factor} if factor != 1 else {} for group in groups]):
+        with _AS_IS if factor == 1 else replaced(groups, [{"lr": group["lr"] * factor} for group in groups]):
             if isinstance(self._method, AllReduce):
                 loss = self._method.step(closure)
             else:
                 loss = self._method.step(self._steps + 1, closure, mean_closure)
         self._steps += 1
-        vars(self._optimizer)["_opt_called"] = True  # for a scheduler that was given the wrapped optimizer
         return loss
 
     def synchronize(self) -> None:

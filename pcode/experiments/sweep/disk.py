@@ -12,7 +12,7 @@ from pcode.errors import InputError, log
 from pcode.experiments.sweep.notices import hushed
 from pcode.experiments.sweep.tasks import Task
 from pcode.parameters import FLAGS
-from pcode.problems.engines.replica import generators_restored
+from pcode.problems.generators import generators_restored
 
 OF_A_FOLDER = 20_000  # bytes: run.json, and the blocks that small files take
 OF_AN_EVALUATION = 900  # its lines of metrics.csv and log.txt

@@ -33,6 +33,10 @@ class Diloco(Algorithm):
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
         descend(x, lr, self.direction(gradient(x)))
-        if self.progress.iteration % self.tau == 0:
+        if self.communicates:
             d = self.network.average(self.anchor - x).expand_as(x)
             x.copy_(descend(self.anchor, self.b, self.outer(d)))
+
+    @property
+    def communicates(self) -> bool:
+        return self.progress.iteration % self.tau == 0

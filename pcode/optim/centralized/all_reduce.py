@@ -1,7 +1,10 @@
+from pydantic import PositiveFloat
+
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
+from pcode.optim.settings import setting
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, descend
+from pcode.rows import Rate, Rows, clip_norms, descend
 
 
 @algorithms.register("all_reduce", also=("All-Reduce SGD", "DDP"))
@@ -11,16 +14,17 @@ class AllReduce(Algorithm):
         X ← X − a·mom(JU)
 
     Every node takes the same step, so the rows stay equal. Rows that start unequal are first averaged, and that is
-    counted.
+    counted. `clip_mean_norm` caps the norm of JG before the decay is added, as clipping does under those two.
     """
 
     sends = "U, by all-reduce"
     exact = True
     compresses = False
     uses_graph = False
-    examples = ({}, {"local_optimizer": "adam"})
+    examples = ({}, {"local_optimizer": "adam", "clip_mean_norm": 0.5})
 
     direction: Direction
+    limit: PositiveFloat | None = setting(None, "Caps the norm of the averaged gradient.", flag="clip_mean_norm")
 
     def start(self, x: Rows) -> None:
         self.rows_agree = self.network.agree_on(x)
@@ -29,4 +33,8 @@ class AllReduce(Algorithm):
         if not self.rows_agree:
             x.copy_(self.network.average(x))
             self.rows_agree = True
-        descend(x, lr, self.direction(self.network.average(gradient(x)).expand_as(x)))
+        u = self.network.average(gradient(x))
+        if self.limit:
+            decay = gradient.regularisation(x[:1])
+            u = clip_norms(u - decay, self.limit) + decay
+        descend(x, lr, self.direction(u.expand_as(x)))

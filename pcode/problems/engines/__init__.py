@@ -13,7 +13,8 @@ ENGINES: tuple[type[Engine], ...] = (AveragingEngine, StackedEngine, BatchedEngi
 
 
 def choose_engine(problem: Problem, shards: Shards, hardware: Hardware) -> Engine:
-    return next(engine for engine in ENGINES if engine.suits(problem, hardware))(problem, shards, hardware)
+    engines = (engine(problem, shards, hardware) for engine in ENGINES if engine.suits(problem, hardware))
+    return next(engine for engine in engines if problem._is_built_in or engine.agrees_with_autograd())
 
 
 __all__ = ["Engine", "Hardware", "choose_engine"]

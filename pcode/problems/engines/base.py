@@ -1,15 +1,17 @@
 """What the oracle and the scorer ask of an engine."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.utils.rnn import PackedSequence
 
 from pcode.problems.batches import Group
 from pcode.problems.partitions import Shards
-from pcode.problems.problem import Problem, trainable
+from pcode.problems.problem import Problem, is_small, starting_row
 from pcode.problems.samples import Samples, count_of
 from pcode.randomness import Key
 from pcode.rows import Rows
@@ -18,6 +20,8 @@ from pcode.workers import Workers
 
 Buffers = dict[str, torch.Tensor]  # each with a leading dimension of nodes
 Scores = dict[str, torch.Tensor]  # a number for each node
+# Entries of `measure` that say what a batch weighs in the loss, and in the other scores, where that is not its size.
+WEIGHT, COUNT = "weight", "count"
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,7 @@ class Request:
 
 class Engine(ABC):
     pads = False  # whether it takes whole shards of unequal size as one group
+    sums_loss = False  # whether a set's loss is the sum over its samples, of which `measure` gives the mean
 
     def __init__(self, problem: Problem, shards: Shards, hardware: Hardware) -> None:
         self.problem, self.shards, self.hardware = problem, shards, hardware
@@ -60,17 +65,22 @@ class Engine(ABC):
     def suits(cls, problem: Problem, hardware: Hardware) -> bool:
         return True
 
+    def agrees_with_autograd(self) -> bool:
+        """Whether a first gradient is that of the user's own module, which may do more than its classes say."""
+        return True
+
     def starting_rows(self) -> Rows:
-        start = torch.cat([parameter.detach().reshape(-1) for parameter in trainable(self.problem.model)])
-        return start.to(self.hardware.like).repeat(len(self.hardware.nodes), 1)
+        return starting_row(self.problem).to(self.hardware.like).repeat(len(self.hardware.nodes), 1)
 
     def rehearse(self, batch_sizes: set[int]) -> None:  # noqa: B027
         """Fail before the run if batches of these sizes cannot work."""
 
+    def require_scorable(self, size: int) -> None:  # noqa: B027
+        """Refuse a loss that cannot be put together from batches of this size."""
+
     def scoring_size(self, batch_size: int) -> int:
         """Samples to score at once. A training batch is known to fit, and small models gain from more."""
-        is_small = self.layout.width < 100_000 and not self.hardware.micro_batch_size
-        return max(batch_size, 256) if is_small else batch_size
+        return max(batch_size, 256) if is_small(self.problem) and not self.hardware.micro_batch_size else batch_size
 
     def scoring_batch(self, samples: Samples, indices: np.ndarray) -> tuple[Any, int]:
         """Some samples as `measure` takes them, and the number of targets that their scores are a mean over."""
@@ -92,13 +102,33 @@ class Engine(ABC):
         return {}
 
 
-def placed(value: Any, dtype: torch.dtype, device: torch.device) -> Any:
-    """The tensors of a batch on the device, and those of floats in the run's type."""
-    if isinstance(value, torch.Tensor):
-        dtype = dtype if value.is_floating_point() else value.dtype
-        return value if value.dtype is dtype and value.device == device else value.to(device, dtype, non_blocking=True)
-    if isinstance(value, dict):
-        return {name: placed(part, dtype, device) for name, part in value.items()}
-    if isinstance(value, tuple | list):
-        return tuple([placed(part, dtype, device) for part in value])
-    return placed(torch.tensor(value), dtype, device) if isinstance(value, np.ndarray) else value
+@dataclass(frozen=True)
+class Placement:
+    """Where a run keeps tensors, and in what type."""
+
+    dtype: torch.dtype
+    device: torch.device
+    kept: frozenset[torch.dtype] = frozenset()  # types that stay as they are
+    keeps_lists: bool = False  # else they become tuples
+
+    def type_for(self, tensor: torch.Tensor) -> torch.dtype:
+        if tensor.dtype in self.kept or not (tensor.is_floating_point() or tensor.is_complex()):
+            return tensor.dtype
+        return self.dtype.to_complex() if tensor.is_complex() else self.dtype
+
+    def __call__(self, value: Any) -> Any:
+        """A tensor, or the tensors of a batch."""
+        if isinstance(value, torch.Tensor):
+            dtype = self.type_for(value)
+            is_placed = value.dtype is dtype and value.device == self.device
+            return value if is_placed else value.to(self.device, dtype, non_blocking=self.device.type != "cpu")
+        if isinstance(value, Mapping):
+            return {name: self(part) for name, part in value.items()}
+        if isinstance(value, PackedSequence):
+            return value.to(self.type_for(value.data)).to(self.device)
+        if isinstance(value, tuple | list):
+            parts = [self(part) for part in value]
+            return parts if self.keeps_lists and isinstance(value, list) else getattr(value, "_make", tuple)(parts)
+        if isinstance(value, np.ndarray):
+            return self(torch.tensor(value))
+        return value.to(self.device) if hasattr(value, "to") else value

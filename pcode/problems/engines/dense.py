@@ -4,11 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
 from pcode.problems.engines.base import Engine, Hardware
+from pcode.problems.engines.rehearsal import Rehearsal, are_close
+from pcode.problems.modules import is_altered, trainable
 from pcode.problems.partitions import Shards
-from pcode.problems.problem import Problem, trainable
+from pcode.problems.problem import Problem
 from pcode.problems.samples import SparseSamples, TensorSamples
 
 KNOWN_ACTIVATIONS = (nn.Sigmoid, nn.Tanh, nn.ReLU)
@@ -35,7 +38,8 @@ def dense_layers(problem: Problem) -> list[Layer]:
         or len(linears) != len(activations)
         or any(type(linear) is not nn.Linear for linear in linears)
         or any(activation not in KNOWN_ACTIVATIONS for activation in activations[:-1])
-        or any(m._forward_hooks or m._forward_pre_hooks or m._backward_hooks for m in model.modules())
+        or any(isinstance(each, nn.Module) and is_altered(each) for each in (model, problem.loss))
+        or any(parameter.is_complex() for parameter in model.parameters())
         or [*map(id, trainable(model))] != [id(p) for m in linears for p in (m.weight, m.bias) if p is not None]
     ):
         return []
@@ -67,3 +71,13 @@ class DenseEngine(Engine):
     def rehearse(self, batch_sizes: set[int]) -> None:
         for samples in filter(None, (self.problem.train, self.problem.test)):
             self._loss.require_fit(self._layers[-1].shape[1], samples.labels)
+
+    def agrees_with_autograd(self) -> bool:
+        self.rehearse(set())
+        rehearsal, train = Rehearsal(self.problem, self.hardware.like), self.problem.train
+        indices, found = np.arange(min(4, len(train))), torch.empty_like(rehearsal.start)[None]
+        self.measure(rehearsal.nearby[None], {}, self.scoring_batch(train, indices)[0], found, None)
+        inputs, targets = train.take(indices)
+        with rehearsal.replica(rehearsal.nearby, training=True) as replica:
+            wanted = rehearsal.gradient(replica, (inputs.to_dense(), targets))
+        return are_close(found[0], wanted, 1e-2 if wanted.is_cuda else 1e-3)

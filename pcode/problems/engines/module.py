@@ -1,140 +1,253 @@
 """Any torch module, by autograd, a node at a time."""
 
+import copy
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves
 
-from pcode.errors import InputError
-from pcode.problems.engines.base import Buffers, Engine, Hardware, Request, Scores
-from pcode.problems.engines.replica import GlobalGenerators, Replica
-from pcode.problems.losses import class_scores
+from pcode.errors import InputError, require
+from pcode.problems.engines.base import COUNT, WEIGHT, Buffers, Engine, Hardware, Placement, Request, Scores
+from pcode.problems.engines.rehearsal import Rehearsal, require_same_parameters, with_copied_module
+from pcode.problems.engines.replica import Replica
+from pcode.problems.generators import GlobalGenerators
+from pcode.problems.modules import is_batch_norm, node_buffers, undisturbed
 from pcode.problems.partitions import Shards
-from pcode.problems.problem import Problem, has_batch_norm
-from pcode.problems.samples import Batch, count_of
+from pcode.problems.problem import Problem, is_small, kept_types
+from pcode.problems.samples import Batch, Samples, count_of
+from pcode.problems.weighing import BY_ROWS, Outcome, accuracies, as_given
 from pcode.randomness import Draws, Key
 from pcode.rows import Rows, even_blocks
 
 PYTHON_OVERHEAD = 1_000_000  # of one backward pass, in multiplications
+FITS_AT_ONCE = 8192, 2**20  # samples and input numbers of a set that a small model can score as one batch
 _AS_IS = nullcontext()
+_UNKNOWN_WEIGHT = (
+    "The loss of a batch does not follow from those of its pieces by their rows or targets, so {} would be wrong. "
+    "Give the Problem a loss_weight(targets) that returns what the loss divides by, such as the sum of a mask. "
+    "With loss_weight=len, pcode takes the mean over the pieces."
+)
 
 
 class ModuleEngine(Engine):
+    """The user's module serves the first thread and device. Others need a copy, if one can be made."""
+
     def __init__(self, problem: Problem, shards: Shards, hardware: Hardware) -> None:
         super().__init__(problem, shards, hardware)
-        self._replicas: dict[tuple[int, torch.device], Replica] = {}
-        self._generators = GlobalGenerators()
-        self._of_dataset = GlobalGenerators()  # any of a Dataset's samples may draw from any generator
-        self._of_dataset.used = {"numpy", "python"}
+        self._replicas: dict[tuple[int | None, torch.device], Replica] = {}
+        self._copied: Problem | None = None
+        self._weighing, self._is_weighed = as_given(problem.loss_weight) if problem.loss_weight else BY_ROWS, True
+        self._is_plain = problem._is_built_in or problem.known_loss is not None  # every row has one target that counts
+        self._generators, self._of_dataset = GlobalGenerators(), GlobalGenerators.all()
         self._held: dict[int, Batch] = {}
         self._is_recurrent = any(isinstance(module, torch.nn.RNNBase) for module in problem.model.modules())
-        self._cost = 2 * self.layout.width  # of a sample, at least
-        self.buffers = {
-            name: buffer.detach().expand(len(hardware.nodes), *buffer.shape).clone()
-            for name, buffer in self._replica().model.named_buffers()
-        }
-        splits = hardware.micro_batch_size or any(len(devices) > 1 for devices in hardware.devices or [])
-        if splits and getattr(problem.model, "carries_state", False):
+        self._cost = 2 * sum(parameter.numel() for parameter in problem.model.parameters())  # of a sample, at least
+        self._calls = 0
+        place = Placement(hardware.like.dtype, hardware.like.device)
+        with undisturbed:
+            self.buffers = {
+                name: place(buffer.detach()).expand(len(hardware.nodes), *buffer.shape).contiguous().clone()
+                for name, buffer in node_buffers(problem.model).items()
+            }
+        self._splits = hardware.micro_batch_size or any(len(devices) > 1 for devices in hardware.devices or [])
+        if self._splits and getattr(problem.model, "carries_state", False):
             raise InputError("A model that carries state between steps cannot split its batch, by micro-batch or GPU.")
 
     def rehearse(self, batch_sizes: set[int]) -> None:
-        row, indices = self.starting_rows()[0], self.shards.of(0)
         sizes = {part.stop - part.start for size in batch_sizes for _, part in self._parts(0, size)}
-        trial = max(sizes) if self.problem.train.ordered else min(2, max(sizes))
-        with self._generators.watched():
-            try:
-                loss = self._trial_loss(row, indices[:trial])
-            except (RuntimeError, IndexError) as error:
-                raise InputError(f"The model and its loss fail on a batch of the training data: {error}") from error
-        if not isinstance(loss, torch.Tensor) or loss.numel() != 1 or not loss.requires_grad:
-            raise InputError("The loss must return one number, the mean over the batch, as a tensor with a gradient.")
-        if 1 in sizes and has_batch_norm(self.problem.model):
-            try:
-                self._trial_loss(row, indices[:1])
-            except ValueError:
-                raise InputError(
-                    "A batch would hold a single sample, which batch norm cannot normalise. "
-                    "Change --batch_size, so that no shard leaves one over, or use --norm group."
-                ) from None
+        batch, rehearsal = self._try(max(sizes) if self.problem.train.ordered else min(2, max(sizes)))
+        if 1 in sizes and any(map(is_batch_norm, self.problem.model.modules())):
+            self._try(1)
+        wants_copy = self.hardware.workers.count > 1 or self.hardware.devices
+        if self.problem._is_built_in:
+            self._copied = with_copied_module(self.problem) if wants_copy else None
+            return
+        # A part that this batch does not reach may differ in a copy.
+        if (rehearsal.inspect(batch) or self.hardware.devices) and wants_copy:
+            self._copied = rehearsal.faithful_copy(batch)
+        require(
+            self._copied or {self.hardware.like.device} >= {d for own in self.hardware.devices or [] for d in own},
+            "A copy of this model does not behave like it, so it cannot use several GPUs in a process. "
+            "Start a process for each GPU.",
+        )
+        if not (self._is_plain or self.problem.loss_weight or self.problem.train.ordered):
+            found = rehearsal.weighing(max(sizes))
+            self._weighing, self._is_weighed = found or BY_ROWS, found is not None
+            self.sums_loss = self._weighing.is_sum
+            is_cut = any(len(self._parts(0, size)) > 1 for size in batch_sizes)
+            require(self._is_weighed or not is_cut, _UNKNOWN_WEIGHT.format("the gradient of a batch that is split"))
+
+    def scoring_size(self, batch_size: int) -> int:
+        size = super().scoring_size(batch_size)
+        is_whole = not self._is_weighed and is_small(self.problem) and all(map(_fits_at_once, self._sets()))
+        return max(size, *map(len, self._sets())) if is_whole else size
+
+    def require_scorable(self, size: int) -> None:
+        require(self._is_weighed or size >= max(map(len, self._sets())), _UNKNOWN_WEIGHT.format("its scores"))
+
+    def scoring_batch(self, samples: Samples, indices: np.ndarray) -> tuple[Any, int]:
+        batch = samples.take(indices)
+        count = len(indices) if samples.runs_user_code else count_of(batch)
+        return (batch, count), count
 
     def gradients(self, request: Request) -> None:
         group, nodes = request.group, self.hardware.nodes
         seeds = [0] * group.n_nodes
         if self._generators.used or self.problem.train.runs_user_code:
             seeds = Draws(request.key.child("dropout"), nodes[group.rows]).integers(1, np.uint64)[:, 0].tolist()
+        self._calls += 1
 
         def work(share: slice) -> None:
-            with torch.enable_grad():
+            with torch.enable_grad(), self._borrowed(share) as replicas:
                 for i in range(share.start, share.stop):
-                    self._gradient(request, i, seeds[i] >> 2)
+                    self._gradient(replicas, request, i, seeds[i] >> 2)
 
-        self.hardware.workers.share(group.n_nodes, group.batch_size * self._cost - PYTHON_OVERHEAD, work)
+        self._share(group.n_nodes, group.batch_size, work)
 
-    def measure(self, x: Rows, buffers: Buffers, batch: Batch, gradients: Rows | None, first: int | None) -> Scores:
+    def measure(self, x: Rows, buffers: Buffers, batch: Any, gradients: Rows | None, first: int | None) -> Scores:
+        samples, rows = batch
+        # cuDNN cannot take the gradient of a recurrent layer in evaluation mode.
+        avoids_cudnn = x.is_cuda and gradients is not None and self._is_recurrent
+
+        def of_model(replica: Replica, i: int) -> Scores:
+            replica.become(x[i], buffers, i, training=False)
+            with torch.set_grad_enabled(gradients is not None), _without_cudnn() if avoids_cudnn else _AS_IS:
+                with self._seeded(0), self._precision():
+                    outcome = replica.forward(samples, traces=not self._is_plain)
+                loss, weight = self._weighed(outcome, rows)
+                scores, count = accuracies(outcome, self.problem.known_loss)
+                del outcome  # the logits of a language model are most of its memory
+                if gradients is not None:
+                    replica.backward(loss, gradients[i])
+            replica.store_buffers(buffers, i)
+            found = {"loss": loss.detach().reshape(()), **scores, **({} if count is None else {COUNT: count})}
+            return found if weight == rows else found | {WEIGHT: torch.tensor(weight, dtype=torch.float64)}
+
         def work(share: slice) -> list[Scores]:
-            replica, found = self._replica(), []
-            for i in range(share.start, share.stop):
-                replica.become(x[i], buffers, i, training=False)
-                # cuDNN cannot take the gradient of a recurrent layer in evaluation mode.
-                avoids_cudnn = x.is_cuda and gradients is not None and self._is_recurrent
-                with torch.set_grad_enabled(gradients is not None), _without_cudnn() if avoids_cudnn else _AS_IS:
-                    with self._seeded(0), self._precision():
-                        outputs, targets = replica.forward(batch)
-                        loss = replica.loss(outputs, targets)
-                    if gradients is not None:
-                        replica.backward(loss, gradients[i])
-                replica.store_buffers(buffers, i)
-                found.append({"loss": loss.detach().reshape(()), **self._tops(outputs, targets)})
-            return found
+            with self._borrowed(share) as replicas:
+                return [of_model(replicas[self.hardware.like.device], i) for i in range(share.start, share.stop)]
 
-        shares = self.hardware.workers.share(len(x), count_of(batch) * self._cost - PYTHON_OVERHEAD, work)
-        return _stacked([scores for share in shares for scores in share])
+        return _stacked([scores for share in self._share(len(x), rows, work) for scores in share])
 
     def inspect(self, x: Rows, buffers: Buffers, gradients: Rows | None) -> Scores:
         if not (self.problem.penalty or self.problem.metrics):
             return {}
-        replica, found = self._replica(), []
-        for i, row in enumerate(x):
-            replica.become(row, buffers, i, training=False)
-            scores: dict[str, Any] = {}
-            with self._generators.seeded(0), torch.enable_grad():
-                if self.problem.penalty:
-                    penalty = self.problem.penalty(replica.model)
-                    scores["penalty"] = penalty.item()
-                    if gradients is not None:
-                        replica.backward(penalty, gradients[i])
-            with self._generators.seeded(0), torch.no_grad():
-                scores |= self.problem.metrics(replica.model) if self.problem.metrics else {}
-            found.append({name: torch.tensor(float(value), dtype=torch.float64) for name, value in scores.items()})
+        found = []
+        with self._replica(None, self.hardware.like.device).borrowed() as replica:
+            for i, row in enumerate(x):
+                replica.become(row, buffers, i, training=False)
+                scores: dict[str, Any] = {}
+                with self._generators.seeded(0), torch.enable_grad():
+                    if self.problem.penalty:
+                        penalty = self.problem.penalty(replica.model)
+                        scores["penalty"] = penalty.item()
+                        if gradients is not None:
+                            replica.backward(penalty, gradients[i])
+                with self._generators.seeded(0), torch.no_grad():
+                    scores |= self.problem.metrics(replica.model) if self.problem.metrics else {}
+                found.append({name: torch.tensor(float(value), dtype=torch.float64) for name, value in scores.items()})
         return _stacked(found)
 
-    def _gradient(self, request: Request, i: int, seed: int) -> None:
+    def _gradient(self, replicas: dict[torch.device, Replica], request: Request, i: int, seed: int) -> None:
         group = request.group
         place, indices = group.rows.start + i, group.indices_of(slice(i, i + 1))[0]
+        out, parts, size = request.out[place], self._parts(place, len(indices)), len(indices)
         scores: dict[str, Any] = dict.fromkeys(request.scores or (), 0.0)
-        for number, (device, part) in enumerate(self._parts(place, len(indices))):
-            replica, weight = self._replica(device), (part.stop - part.start) / len(indices)
+        is_weighed = len(parts) > 1 or (bool(scores) and self._weighing is not BY_ROWS)
+        traces = (is_weighed and self._weighing.traces) or (len(scores) > 1 and not self._is_plain)
+        scale, total, counted = size if self.sums_loss else 1, 0.0, 0
+        for number, (device, part) in enumerate(parts):
+            replica, rows = replicas[device or self.hardware.like.device], part.stop - part.start
             replica.become(request.x[place], self.buffers, place, training=True)
             with self._seeded(seed + number):
                 with self.hardware.watch("data"), self._seeded_data(seed + number):
                     batch = self._draw(place, indices[part], request.key, number)
                 with self._precision():
-                    outputs, targets = replica.forward(batch)
-                    loss = replica.loss(outputs, targets)
+                    outcome = replica.forward(batch, traces)
+                    loss, weight = self._weighed(outcome, rows) if is_weighed else (outcome.loss, rows)
+                    loss = loss * scale if self.sums_loss and is_weighed else loss
                     objective = loss + self.problem.penalty(replica.model) if self.problem.penalty else loss
-            replica.backward(objective, request.out[place], weight, add=number > 0)
+            share = weight / size if len(parts) > 1 else 1.0
+            replica.backward(objective, out, share, add=number > 0)
+            total += weight
             if request.scores is not None:
                 replica.store_buffers(self.buffers, place)
-            if request.scores:
-                found = {"loss": loss.detach(), **(self._tops(outputs, targets) if len(scores) > 1 else {})}
-                scores = {name: scores[name] + weight * found[name].to(request.x.device) for name in scores}
+            if scores:
+                found, count = accuracies(outcome, self.problem.known_loss) if len(scores) > 1 else ({}, None)
+                counted += (count := rows if count is None else int(count))
+                found = {name: count / size * value for name, value in found.items()} | {"loss": share * loss.detach()}
+                scores = {name: scores[name] + found[name].to(out.device) for name in scores}
+            # A model may begin to rewrite its weights only once they reach a bound. Seldom enough to cost nothing:
+            if self._calls.bit_count() == 1 and not (self.problem._is_built_in or self.problem._before_forward):
+                require_same_parameters(replica, request.x[place])
+        if len(parts) > 1 and total not in (0, size):
+            out *= size / total
+            scores |= {"loss": scores["loss"] * size / total} if scores else {}
         for name, values in (request.scores or {}).items():
-            values[place] = scores[name]
+            values[place] = scores[name] if name == "loss" or counted in (0, size) else scores[name] * size / counted
         if limit := getattr(self.problem.model, "gradient_clip", 0):
-            request.out[place] *= (limit / request.out[place].norm()).clamp(max=1)
+            out *= (limit / out.norm()).clamp(max=1)
+
+    def _weighed(self, outcome: Outcome, rows: int) -> tuple[torch.Tensor, float]:
+        """A piece's mean loss and its weight. With no target that counts, torch's mean would be NaN."""
+        weight = self._weighing.weight(outcome, rows)
+        if not weight:
+            return torch.zeros_like(outcome.loss), 0.0
+        return outcome.loss / rows if self.sums_loss else outcome.loss, weight
+
+    def _try(self, size: int) -> tuple[Batch, Rehearsal]:
+        """A forward and backward pass on so many samples, which also tells what generators they draw from."""
+        rehearsal = Rehearsal(self.problem, self.hardware.like)
+        try:
+            with rehearsal.replica(rehearsal.start, training=True) as replica, self._generators.watched():
+                batch = self._draw(0, self.shards.of(0)[:size], Key.from_seed(0))
+                require(
+                    self.problem.loss is None or batch[1] is not None or isinstance(batch[0], Mapping),
+                    "Each item of a Dataset must be a pair (input, target) or a dict, unless the loss is None.",
+                )
+                rehearsal.gradient(replica, batch)
+        except InputError:
+            raise
+        except (RuntimeError, LookupError, TypeError, ValueError) as error:
+            if "more than 1 value per channel" in str(error):
+                raise InputError(
+                    "A batch would hold a single sample, which batch norm cannot normalise. "
+                    "Change --batch_size, so that no shard leaves one over, or use --norm group."
+                ) from None
+            with undisturbed:
+                has_other_types = kept_types(self.problem)
+            if not has_other_types:
+                raise InputError(f"The model and its loss fail on a batch of the training data: {error}") from error
+            self.problem = copy.copy(self.problem)
+            self.problem._keeps_types = False  # it does not convert between its own types, so all get the run's
+            return self._try(size)
+        return batch, rehearsal
+
+    def _sets(self) -> list[Samples]:
+        return [each for each in (self.problem.train, self.problem.validation, self.problem.test) if each is not None]
+
+    def _share(self, models: int, rows: int, work: Any) -> list:
+        cost = rows * self._cost - PYTHON_OVERHEAD if self._copied else 0
+        return self.hardware.workers.share(models, cost, work)
+
+    @contextmanager
+    def _borrowed(self, share: slice) -> Iterator[dict[torch.device, Replica]]:
+        """For each device. The first share is the calling thread's."""
+        thread = threading.get_ident() if share.start else None
+        devices = {self.hardware.like.device, *(each for own in self.hardware.devices or [] for each in own)}
+        with ExitStack() as stack:
+            yield {device: stack.enter_context(self._replica(thread, device).borrowed()) for device in devices}
+
+    def _replica(self, thread: int | None, device: torch.device) -> Replica:
+        if (thread, device) not in self._replicas:
+            is_own = thread is None and device == self.hardware.like.device
+            problem = self.problem if is_own or not self._copied else with_copied_module(self._copied, is_copy=True)
+            self._replicas[thread, device] = Replica(problem, self.hardware.like.dtype, device, is_copy=not is_own)
+        return self._replicas[thread, device]
 
     def _parts(self, place: int, size: int) -> list[tuple[torch.device | None, slice]]:
         """A batch cut up among the node's devices, and then into micro-batches."""
@@ -160,30 +273,6 @@ class ModuleEngine(Engine):
             return self.problem.sampler(self._held[node], len(indices), rng)
         return train.draw(indices, rng)
 
-    def _trial_loss(self, row: torch.Tensor, indices: np.ndarray) -> Any:
-        replica = self._replica()
-        replica.become(row, self.buffers, 0, training=True)
-        with torch.enable_grad():
-            if self.problem.penalty:
-                self.problem.penalty(replica.model)
-            return replica.loss(*replica.forward(self._draw(0, indices, Key.from_seed(0))))
-
-    def _tops(self, outputs: Any, targets: Any) -> Scores:
-        if not (isinstance(outputs, torch.Tensor) and isinstance(targets, torch.Tensor)):
-            return {}
-        classifies = outputs.ndim == 2 and outputs.shape[1] > 1 and targets.ndim == 1 and targets.dtype == torch.int64
-        if not (self.problem.known_loss or classifies):
-            return {}
-        score = self.problem.known_loss.top_scores if self.problem.known_loss else class_scores
-        tops = score(outputs.detach().reshape(len(targets), -1).T[None], targets.reshape(1, -1))
-        return {name: values.double().mean() for name, values in tops.items()}
-
-    def _replica(self, device: torch.device | None = None) -> Replica:
-        name = threading.get_ident(), device or self.hardware.like.device
-        if name not in self._replicas:
-            self._replicas[name] = Replica(self.problem, self.hardware.like.dtype, name[1])
-        return self._replicas[name]
-
     def _seeded(self, seed: int) -> AbstractContextManager[None]:
         return self._generators.seeded(seed) if self._generators.used else _AS_IS
 
@@ -204,6 +293,11 @@ def _without_cudnn() -> Iterator[None]:
         yield
     finally:
         torch.backends.cudnn.enabled = before
+
+
+def _fits_at_once(samples: Samples) -> bool:
+    numbers = sum(each.numel() for each in tree_leaves(samples.take(np.arange(1))[0]) if torch.is_tensor(each))
+    return len(samples) <= FITS_AT_ONCE[0] and len(samples) * numbers <= FITS_AT_ONCE[1]
 
 
 def _stacked(found: list[Scores]) -> Scores:

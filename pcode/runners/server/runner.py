@@ -7,8 +7,7 @@ from pathlib import Path
 
 from pcode.build.plan import Plan
 from pcode.errors import InputError, RunError, require
-from pcode.problems.engines.base import Buffers
-from pcode.problems.saved_models import as_module
+from pcode.problems.saved_models import Trained
 from pcode.runners import session, signals
 from pcode.runners.result import Result
 from pcode.runners.runner import Runner
@@ -27,7 +26,6 @@ class Ending:
     """What every rank learns of the run's end."""
 
     result: Result | None = None
-    buffers: Buffers | None = None
     error: BaseException | None = None
 
 
@@ -77,9 +75,9 @@ def _coordinate(cluster: MpiCluster, folder: Path | None, watcher: Watcher, coll
         except (InputError, RunError, signals.Interrupted) as error:
             ending = told = Ending(error=AgreedError(str(error)) if isinstance(error, InputError) else error)
         else:
-            ending, told = Ending(result), Ending(replace(result, parameters=None, _build_model=None))
-            if told.result and result.parameters is not None:
-                told.result.parameters, told.buffers = result.parameters[:1], dict(result.model().named_buffers())
+            ending, told = Ending(result), Ending(replace(result, parameters=None, _trained=None, _problem=None))
+            if told.result and result.parameters is not None and result._trained:
+                told.result.parameters, told.result._trained = result.parameters[:1], Trained(result._trained.average)
         cluster.dismiss(told)
     return ending
 
@@ -87,9 +85,8 @@ def _coordinate(cluster: MpiCluster, folder: Path | None, watcher: Watcher, coll
 def _take_part(member: Member, rank: int) -> Ending:
     with logging_on(rank):
         ending: Ending = member.take_part()
-    if ending.result and ending.result.parameters is not None and member.problem:
-        row = ending.result.parameters[0]
-        ending.result._build_model = partial(as_module, member.problem, row, ending.buffers or {})
+    if ending.result:
+        ending.result._problem = member.problem
     return ending
 
 

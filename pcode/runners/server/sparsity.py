@@ -7,8 +7,10 @@ import torch
 
 from pcode.build.plan import Plan
 from pcode.errors import InputError, did_you_mean, log
-from pcode.problems.engines.base import placed
+from pcode.problems.engines.base import Placement
+from pcode.problems.engines.rehearsal import with_copied_module
 from pcode.problems.engines.replica import Replica
+from pcode.problems.modules import trainable_names
 from pcode.problems.partitions import Shards
 from pcode.problems.problem import Problem
 from pcode.problems.regulariser import Regulariser
@@ -21,18 +23,20 @@ CPU = torch.device("cpu")
 class Penalty:
     """The gradient of `Problem.penalty` in some shards, for a server, which knows the values of no others."""
 
-    def __init__(self, problem: Problem, dtype: torch.dtype) -> None:
-        self._problem, self._replica, self._layout = problem, Replica(problem, dtype, CPU), problem.layout
+    def __init__(self, problem: Problem, dtype: torch.dtype, copies: bool = True) -> None:
+        """On a copy of the module, since a worker may be waiting for this server while it holds the user's."""
+        problem = with_copied_module(problem) if copies else problem
+        self._problem, self._replica, self._layout = problem, Replica(problem, dtype, CPU, copies), problem.layout
 
     def gradient(self, shards: Sequence[Shard], values: torch.Tensor) -> torch.Tensor | None:
         """`values` and the result hold the shards end to end. None means that the penalty does not involve them."""
         assert self._problem.penalty
         parameters = [self._replica.parameters[shard.tensor] for shard in shards]
         parts = values.reshape(-1).split_with_sizes([shard.size for shard in shards])
-        for shard, parameter, part in zip(shards, parameters, parts, strict=True):
-            parameter.data = parameter.data.contiguous()
-            self._within(shard, parameter.data).copy_(part)
-        with torch.enable_grad():
+        with self._replica.borrowed(), torch.enable_grad():
+            for shard, parameter, part in zip(shards, parameters, parts, strict=True):
+                parameter.data = parameter.data.contiguous()
+                self._within(shard, parameter.data).copy_(part)
             penalty = self._problem.penalty(self._replica.model)
             gradients = torch.autograd.grad(penalty, parameters, allow_unused=True) if penalty.requires_grad else ()
         if all(gradient is None for gradient in gradients):
@@ -50,11 +54,11 @@ def sparse_tensors(plan: Plan, problem: Problem, shards: Shards, n_servers: int)
     model, dtype = problem.model, getattr(torch, plan.settings.dtype)
     if not hasattr(model, "touched_rows"):
         return {}
-    names = [name for name, parameter in model.named_parameters() if parameter.requires_grad]
+    names = trainable_names(model)
     held = shards.of(0)
     batch = problem.train.take(held if problem.sampler else held[:2])
     inputs, _ = problem.sampler(batch, 2, np.random.default_rng(0)) if problem.sampler else batch
-    touched = model.touched_rows(placed(inputs, dtype, CPU))  # type: ignore[operator]
+    touched = model.touched_rows(Placement(dtype, CPU)(inputs))  # type: ignore[operator]
     for name in touched:
         if name not in dict(model.named_parameters()):
             raise InputError(f"touched_rows names {name!r}, which is no parameter.{did_you_mean(name, names)}")
@@ -73,7 +77,7 @@ def _falls_apart(problem: Problem, shards: list[Shard], sparse: dict[int, str]) 
     """Whether, at a random point, the penalty's gradient in each server's part of a table needs that part alone."""
     point = torch.rand(problem.layout.width, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
     whole = [Shard(tensor, 0, columns) for tensor, columns in enumerate(problem.layout.columns)]
-    expected = Penalty(problem, point.dtype).gradient(whole, point)
+    expected = Penalty(problem, point.dtype, copies=False).gradient(whole, point)
     parts: dict[tuple[int, str | None], list[Shard]] = {}
     for shard in shards:
         parts.setdefault((shard.server, sparse.get(shard.tensor)), []).append(shard)

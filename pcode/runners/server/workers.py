@@ -32,9 +32,7 @@ class Workers:
         regulariser = None
         if self._sparse:  # the terms that need every row are left to the servers
             regulariser, problem = Regulariser.of(problem), copy.copy(problem)
-            problem.model, problem.penalty = copy.deepcopy(problem.model), None
-            # A bound method would be copied along with the model.
-            problem.model.register_forward_pre_hook(lambda *call: self._pull_touched(*call), with_kwargs=True)
+            problem.penalty, problem._before_forward = None, self._pull_touched
         self._engine = choose_engine(problem, shards, hardware)
         self._oracle = build_oracle(plan, self._engine, regulariser)
         self._x = self._engine.starting_rows()
@@ -67,11 +65,11 @@ class Workers:
         pulled, pushed = client.bits_pulled - pulled, client.bits_pushed - pushed
         return Report(order.worker, pulled, pushed, oracle.samples, scores, after)
 
-    def _pull_touched(self, model: nn.Module, arguments: tuple, keywords: dict[str, Any]) -> None:
+    def _pull_touched(self, model: nn.Module, inputs: Any) -> None:
         """Just before a forward pass, when its batch has been drawn."""
         if self._client is None:  # the engine's rehearsal
             return
-        inputs = keywords or (arguments[0] if len(arguments) == 1 else arguments)
+        inputs = inputs[0] if isinstance(inputs, tuple) and len(inputs) == 1 else inputs
         touched = model.touched_rows(inputs)  # type: ignore[operator]
         for name in (table.name for table in self._sparse if table.name in touched):
             ids, parameter = torch.as_tensor(touched[name]).cpu().long().unique(), model.get_parameter(name).data

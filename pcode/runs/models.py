@@ -1,0 +1,85 @@
+"""`pcode.load_model`: a trained model, from a run's last checkpoint or the models that it saved."""
+
+import os
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from torch import nn
+
+from pcode.build.plan import make_plan
+from pcode.build.workload import build_problem
+from pcode.errors import log, require
+from pcode.fingerprint import fingerprint
+from pcode.problems.engines.replica import Replica
+from pcode.problems.generators import generators_restored
+from pcode.problems.modules import frozen
+from pcode.problems.saved_models import CPU, Trained, Weights, as_module, read_model
+from pcode.runs.checkpoints import latest_good
+from pcode.runs.folder import RunFolder
+from pcode.runs.resume import changed_settings, with_stored_settings
+
+_BUFFER = "state.buffers."
+
+
+def load_model(
+    folder: str | os.PathLike, node: int | None = None, into: nn.Module | None = None, **flags: Any
+) -> nn.Module:
+    """The average model of a run, or that of one node, in evaluation mode.
+
+    into: a module that takes the weights. Unset, one is built from the run's settings, which reads its data.
+    flags: what that needs beyond the folder: `plugin`, `data_dir` if the data has moved, or the `problem` in memory.
+        `model_dir` takes the models that `save_model` wrote, in place of the last checkpoint.
+    """
+    run = RunFolder(Path(folder).expanduser())
+    record, model_dir = run.read_record(), flags.pop("model_dir", None)
+    if into is None:
+        missing = [name for name in record.get("objects", ()) if name not in flags]
+        require(not missing, f"The run had {' and '.join(missing)} in memory. Pass a module for the weights, as into=.")
+        plan = make_plan(with_stored_settings({"resume": str(run.path), **flags}))
+        changes = "; ".join(changed_settings(record, plan))
+        require(not changes, f"This differs from the run: {changes}.")
+        with generators_restored():
+            problem = build_problem(plan)
+    require(into is None or not flags, f"With into, the model is not built, so {', '.join(flags)} cannot act.")
+    model = problem.model if into is None else into
+    require(isinstance(model, nn.Module), f"into must be a torch.nn.Module, not a {type(model).__name__}.")
+    if then := record.get("in_memory", {}).get("frozen weights"):
+        require(then.endswith(fingerprint(frozen(model))), "This model's frozen weights are not those of the run.")
+    if model_dir is None and (latest := latest_good(run.checkpoints_path)):
+        if record["status"] != "finished":
+            log.warning("The run in %s has not finished. This is its model at step %d.", run.path, latest[1]["step"])
+        trained = _of_checkpoint([latest[0] / Path(file["name"]).name for file in latest[1]["files"]])
+    else:
+        saved = Path(model_dir or _saved_in(run, record)).expanduser()
+        require(saved.is_dir(), f"{run.path} has no checkpoint, and there is no {saved}. Give --model_dir.")
+        dtype = getattr(torch, record["settings"].get("dtype", "float32"))
+        with Replica(problem, dtype, CPU).borrowed() if into is None else nullcontext():
+            trained = _of_files(saved, record["settings"]["n_nodes"], model)
+    return as_module(problem, trained.of(node)) if into is None else trained.of(node).load_into(into)
+
+
+def _saved_in(run: RunFolder, record: dict[str, Any]) -> Path:
+    settings = record["settings"]
+    is_elsewhere = settings.get("save_model") and settings.get("model_dir")
+    return Path(record.get("directory", "."), settings["model_dir"]) if is_elsewhere else run.path / "models"
+
+
+def _of_checkpoint(paths: list[Path]) -> Trained:
+    files = [safe_open(path, "pt") for path in paths]
+    names = [name for name in files[0].keys() if name == "state.x" or name.startswith(_BUFFER)]  # noqa: SIM118
+    tensors = {name.removeprefix(_BUFFER): torch.cat([file.get_tensor(name) for file in files]) for name in names}
+    return _with_average(tensors.pop("state.x"), tensors)
+
+
+def _of_files(folder: Path, n_nodes: int, model: nn.Module) -> Trained:
+    nodes = [read_model(folder / f"local_model_{node}.pth", model) for node in range(n_nodes)]
+    buffers = {name: torch.stack([each.buffers[name] for each in nodes]) for name in nodes[0].buffers}
+    return _with_average(torch.stack([each.row for each in nodes]), buffers)
+
+
+def _with_average(rows: torch.Tensor, buffers: dict[str, torch.Tensor]) -> Trained:
+    means = {name: values.mean(dim=0) if values.is_floating_point() else values[0] for name, values in buffers.items()}
+    return Trained(Weights(rows.mean(dim=0), means), rows, buffers)
