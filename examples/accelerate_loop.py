@@ -13,10 +13,10 @@ loader = DataLoader(TensorDataset(inputs, inputs.sum(dim=1, keepdim=True)), batc
 
 # evaluation_mode only keeps Accelerate from wrapping the model in DistributedDataParallel. It still trains.
 model = accelerator.prepare_model(torch.nn.Linear(8, 1), evaluation_mode=True)
-diloco = DistributedOptimizer(torch.optim.AdamW(model.parameters(), lr=0.05), "diloco", local_steps=4, model=model)
+diloco = DistributedOptimizer(torch.optim.AdamW(model.parameters(), lr=0.005), "diloco", local_steps=4, model=model)
 optimizer, loader = accelerator.prepare(diloco, loader)
 
-for _ in range(10):
+for _ in range(30):
     for x, y in loader:
         optimizer.zero_grad()
         loss = torch.nn.functional.mse_loss(model(x), y)

@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, DataCollatorForLan
 
 import pcode
 
-text, out, steps = Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]) if len(sys.argv) > 3 else 60
+text, out, steps = Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]) if len(sys.argv) > 3 else 30
 tokenizer = AutoTokenizer.from_pretrained("distilbert/distilgpt2", pad_token="<|endoftext|>")
 paragraphs = [each for each in text.read_text(encoding="utf-8").split("\n\n") if len(each.split()) > 1]
 samples = [tokenizer(each, truncation=True, max_length=48) for each in paragraphs]
@@ -20,13 +20,13 @@ held = len(samples) // 10
 pad = DataCollatorForLanguageModeling(tokenizer, mlm=False)
 problem = pcode.Problem(model, None, train=samples[:-held], test=samples[-held:], collate_fn=pad)
 
-flags = dict(n_nodes=4, partition_data="random", batch_size=4, stop_criteria="iteration", num_iterations=steps)
-flags |= dict(local_optimizer="adam", lr=3e-3, weight_decay=0)
-flags |= dict(eval_n_points=6, eval_subset=64, eval_worst=False, eval_grad=False)
+flags = {"n_nodes": 4, "partition_data": "random", "batch_size": 2, "local_optimizer": "adam", "lr": 3e-3}
+flags |= {"weight_decay": 0, "stop_criteria": "iteration", "num_iterations": steps}
+flags |= {"eval_n_points": 3, "eval_subset": 32, "eval_worst": False, "eval_grad": False}
 methods = {
-    "all-reduce": dict(optimizer="all_reduce"),
-    "DiLoCo": dict(optimizer="diloco", local_steps=10),
-    "CHOCO": dict(optimizer="CHOCO-SGD", graph_topology="ring", comm_op="compress_top_k", compress_ratio=0.9),
+    "all-reduce": {"optimizer": "all_reduce"},
+    "DiLoCo": {"optimizer": "diloco", "local_steps": 5},
+    "CHOCO": {"optimizer": "CHOCO-SGD", "graph_topology": "ring", "comm_op": "compress_top_k", "compress_ratio": 0.9},
 }
 for name, own in methods.items():
     result = pcode.run(problem=problem, out=out / name, method=name, **flags, **own)

@@ -76,8 +76,8 @@ class Outcome:
     call: CrossEntropyCall | None
 
     @property
-    def is_the_call(self) -> bool:
-        return self.call is not None and self.call.value is self.loss
+    def is_mean_cross_entropy(self) -> bool:
+        return self.call is not None and self.call.value is self.loss and self.call.arguments["reduction"] == "mean"
 
 
 @dataclass(frozen=True)

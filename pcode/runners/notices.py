@@ -40,11 +40,15 @@ def of_costly_scoring(run: Run) -> bool:
     """After an evaluation: whether it warned. Early, so that a long run can be started again at little loss."""
     scoring = run.scoring_time * (len(run.rows) - 1) / len(run.rows)  # the one at step 0 follows no steps
     if is_costly := scoring > max(2.0, run.wall_time / 3):
-        log.warning(
-            "Scoring takes %.0f%% of this run. To cut it: %s, --eval_grad False or --eval_worst False.",
-            100 * scoring / (scoring + run.wall_time),
-            "--eval_subset 1000" if run.plan.settings.scoring == "quick" else "--scoring quick, --eval_subset 2000",
-        )
+        settings = run.plan.settings
+        remedies = {
+            "--scoring quick": settings.scoring != "quick" and not settings.eval_subset,
+            f"--eval_subset {1000 if settings.scoring == 'quick' else 2000}": not settings.eval_subset,
+            "--eval_grad False": settings.eval_grad,
+            "--eval_worst False": settings.eval_worst,
+        }
+        left = ", ".join(remedy for remedy, is_open in remedies.items() if is_open) or "fewer --eval_n_points"
+        log.warning("Scoring takes %.0f%% of this run. To cut it: %s.", 100 * scoring / (scoring + run.wall_time), left)
     return is_costly
 
 

@@ -50,7 +50,9 @@ class Rehearsal:
         replica = Replica(problem or self._problem, self._like.dtype, self._like.device)
         with replica.borrowed(), self._generators.seeded(0), torch.set_grad_enabled(training):
             replica.become(row, {}, 0, training)
+            before = [(view, view.clone()) for _, view in _watched(replica.model)]
             yield replica
+            _require_still(replica.model, before)
 
     def gradient(self, replica: Replica, batch: Batch) -> torch.Tensor:
         """Of the loss and the penalty, by plain autograd."""
@@ -65,7 +67,6 @@ class Rehearsal:
         model = self._problem.model
         _mention_eval_mode(model)
         with self.replica(self.nearby, training=True) as replica:
-            before = [(view, view.clone()) for _, view in _watched(model)]
             self.gradient(replica, batch)
             idle = [name for name, p in zip(trainable_names(model), replica.parameters, strict=True) if p.grad is None]
             require_same_parameters(replica, self.nearby)
@@ -73,7 +74,6 @@ class Rehearsal:
             with self._generators.seeded(0):
                 strays = _strays(replica.forward(batch).loss, replica)
             moving = [name for name, value in _shared_state(replica).items() if not _is_same(value, state.get(name))]
-            _require_still(model, before)
         if idle:
             log.warning("No gradient reaches %s from a first batch. Freeze what is not meant to train.", _some(idle))
         if strays:
@@ -106,16 +106,17 @@ class Rehearsal:
     def weighing(self, batch_size: int) -> Weighing | None:
         """The rule that gives the loss of some samples from those of their pieces, in every set."""
         problem, rules = self._problem, None
+        is_torchs = getattr(problem.loss, "__module__", "").startswith("torch.nn.")
+        most = 4 if is_torchs else max(batch_size, 256 if is_small(problem) else 4)
         with self.replica(self.nearby, training=False) as replica:
+            outcome = replica.forward(problem.train.take(np.arange(min(2, len(problem.train)))), traces=True)
+            if outcome.is_mean_cross_entropy:
+                return AS_CROSS_ENTROPY
             for samples in filter(None, (problem.train, problem.validation, problem.test)):
-                count = min(len(samples), max(batch_size, 256 if is_small(problem) else 4))
-                indices = np.linspace(0, len(samples) - 1, count).round().astype(int)  # sets are often sorted
-                found = self._rules(replica, samples, indices)
-                if found == [AS_CROSS_ENTROPY] and rules is None:
-                    return AS_CROSS_ENTROPY
+                spread = np.linspace(0, len(samples) - 1, min(len(samples), most))  # since sets are often sorted
+                found = self._rules(replica, samples, spread.round().astype(int))
                 rules = [rule for rule in (found if rules is None else rules) if rule in found]
         # One of torch's own losses is a mean all the same, if the model's output depends on the rest of the batch.
-        is_torchs = getattr(problem.loss, "__module__", "").startswith("torch.nn.")
         is_mean = is_torchs and getattr(problem.loss, "reduction", "mean") in ("mean", "batchmean")
         return rules[0] if rules else BY_ROWS if is_mean else None
 
@@ -124,11 +125,7 @@ class Rehearsal:
             with self._generators.seeded(seed):
                 return replica.forward(samples.take(part), traces=True)
 
-        outcome = run(indices)
-        if outcome.call and outcome.is_the_call and outcome.call.arguments["reduction"] == "mean":
-            return [AS_CROSS_ENTROPY]
-        whole, count = as_piece(outcome, len(indices)), len(indices)
-        del outcome
+        whole, count = as_piece(run(indices), len(indices)), len(indices)
         parts = [part for part in np.split(indices, sorted([-(-count // 8), count // 2])) if len(part)]
         pieces: list[Piece] = [as_piece(run(part), len(part)) for part in parts]
         is_rough = bool(replica.place.kept) or self._like.is_cuda
