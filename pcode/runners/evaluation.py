@@ -29,11 +29,11 @@ class Evaluator:
         self._run, self._settings, self._share = run, settings, run.post.transport.share
         self._is_on = not (settings.skip_eval or settings.train_fast)
         regulariser = Regulariser.of(problem, settings.weight_decay, settings.nonconvex_penalty)
-        size = run.engine.scoring_size(settings.micro_batch_size or settings.node_batch_size)
+        size = settings.micro_batch_size or settings.node_batch_size
         with run.post.transport.together():
             optimum = _optimum(run) if self._is_on else None
             if self._is_on:
-                run.engine.require_scorable(size)
+                run.engine.require_scorable(size := run.engine.scoring_size(size))
         self.is_quick = settings.scoring == "quick" and self._is_on
         subset = None if self.is_quick else settings.eval_subset
         self.scorer = Scorer(run.engine, regulariser, size, settings.eval_grad, subset, optimum)

@@ -60,6 +60,6 @@ def test_the_lora_example_is_short_and_fits_in_3_gb(tmp_path):
 
 def test_diloco_under_accelerate_learns_and_counts_its_bits():
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node", "2", "--master_addr", "127.0.0.1"]
-    said = subprocess.check_output([*launch, ROOT / "examples/accelerate_loop.py"], env=environment(), text=True)
+    said = subprocess.check_output([*launch, ROOT / "examples/with_accelerate.py"], env=environment(), text=True)
     loss, bits = map(float, re.findall(r"loss (\S+), bits (\d+)", said)[0])
     assert loss < 0.1 and bits == (30 * 8 // 4) * 2 * 9 * 32

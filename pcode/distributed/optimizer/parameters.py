@@ -37,15 +37,15 @@ def replaced(groups: list[dict[str, Any]], changes: Iterable[dict[str, Any]]) ->
 class ParameterRow:
     """The row is a copy. During a step it holds the truth, and the parameters are free for other points.
 
-    Parameters of 16 bits have a row of 32, which keeps the small moves that they would round away.
+    Parameters in bfloat16 have a row in float32, which keeps the small moves that they would round away.
     """
 
     def __init__(self, optimizer: torch.optim.Optimizer) -> None:
         self.optimizer, self.parameters = optimizer, parameters_of(optimizer)
-        kinds = {(torch.promote_types(p.dtype, torch.float32), p.device) for p in self.parameters}
+        kinds = {(torch.float32 if p.dtype == torch.bfloat16 else p.dtype, p.device) for p in self.parameters}
         require(
-            len(kinds) == 1 and not self.parameters[0].is_complex(),
-            "An algorithm needs real trainable parameters on one device, all float64 or none of them.",
+            len(kinds) == 1 and next(iter(kinds))[0] in (torch.float32, torch.float64),
+            "An algorithm needs trainable parameters on one device, all float32 or bfloat16, or all float64.",
         )
         self._dtype = kinds.pop()[0]
         self.is_finer = any(p.dtype != self._dtype for p in self.parameters)

@@ -19,7 +19,7 @@ from pcode.problems.modules import is_batch_norm, node_buffers, undisturbed
 from pcode.problems.partitions import Shards
 from pcode.problems.problem import Problem, is_small, kept_types
 from pcode.problems.samples import Batch, Samples, count_of
-from pcode.problems.weighing import BY_ROWS, Outcome, accuracies, as_given
+from pcode.problems.weighing import AS_CROSS_ENTROPY, BY_ROWS, Outcome, accuracies, as_given
 from pcode.randomness import Draws, Key
 from pcode.rows import Rows, even_blocks
 
@@ -42,11 +42,14 @@ class ModuleEngine(Engine):
         self._copied: Problem | None = None
         self._weighing, self._is_weighed = as_given(problem.loss_weight) if problem.loss_weight else BY_ROWS, True
         self._is_plain = problem._is_built_in or problem.known_loss is not None  # every row has one target that counts
+        self._is_weighing_settled = bool(self._is_plain or problem.loss_weight or problem.train.ordered)
         self._generators, self._of_dataset = GlobalGenerators(), GlobalGenerators.all()
         self._held: dict[int, Batch] = {}
         self._is_recurrent = any(isinstance(module, torch.nn.RNNBase) for module in problem.model.modules())
         self._cost = 2 * sum(parameter.numel() for parameter in problem.model.parameters())  # of a sample, at least
         self._calls = 0
+        if problem._is_built_in:  # it is this run's own
+            problem.model.to(hardware.like.device)
         place = Placement(hardware.like.dtype, hardware.like.device)
         with undisturbed:
             self.buffers = {
@@ -74,14 +77,14 @@ class ModuleEngine(Engine):
             "A copy of this model does not behave like it, so it cannot use several GPUs in a process. "
             "Start a process for each GPU.",
         )
-        if not (self._is_plain or self.problem.loss_weight or self.problem.train.ordered):
-            found = rehearsal.weighing(max(sizes))
-            self._weighing, self._is_weighed = found or BY_ROWS, found is not None
-            self.sums_loss = self._weighing.is_sum
-            is_cut = any(len(self._parts(0, size)) > 1 for size in batch_sizes)
-            require(self._is_weighed or not is_cut, _UNKNOWN_WEIGHT.format("the gradient of a batch that is split"))
+        if not self._is_weighing_settled and rehearsal.loss_is_cross_entropy():
+            self._weighing, self._is_weighing_settled = AS_CROSS_ENTROPY, True
+        if any(len(self._parts(0, size)) > 1 for size in batch_sizes):
+            self._settle_weighing(max(sizes))
+            require(self._is_weighed, _UNKNOWN_WEIGHT.format("the gradient of a batch that is split"))
 
     def scoring_size(self, batch_size: int) -> int:
+        self._settle_weighing(batch_size)
         size = super().scoring_size(batch_size)
         is_whole = not self._is_weighed and is_small(self.problem) and all(map(_fits_at_once, self._sets()))
         return max(size, *map(len, self._sets())) if is_whole else size
@@ -191,6 +194,13 @@ class ModuleEngine(Engine):
             values[place] = scores[name] if name == "loss" or counted in (0, size) else scores[name] * size / counted
         if limit := getattr(self.problem.model, "gradient_clip", 0):
             out *= (limit / out.norm()).clamp(max=1)
+
+    def _settle_weighing(self, batch_size: int) -> None:
+        """By a trial, once pieces are first to be put together."""
+        if not self._is_weighing_settled:
+            found = Rehearsal(self.problem, self.hardware.like).weighing(batch_size)
+            self._weighing, self._is_weighed, self._is_weighing_settled = found or BY_ROWS, found is not None, True
+            self.sums_loss = self._weighing.is_sum
 
     def _weighed(self, outcome: Outcome, rows: int) -> tuple[torch.Tensor, float]:
         """A piece's mean loss and its weight. With no target that counts, torch's mean would be NaN."""

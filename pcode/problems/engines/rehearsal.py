@@ -103,15 +103,18 @@ class Rehearsal:
             return None
         return twin if are_close(found, wanted, 1e-2 if found.is_cuda else 0) else None
 
+    def loss_is_cross_entropy(self) -> bool:
+        """Whether it is the very mean that torch's returns."""
+        train = self._problem.train
+        with self.replica(self.start, training=False) as replica:
+            return replica.forward(train.take(np.arange(min(2, len(train)))), traces=True).is_mean_cross_entropy
+
     def weighing(self, batch_size: int) -> Weighing | None:
         """The rule that gives the loss of some samples from those of their pieces, in every set."""
         problem, rules = self._problem, None
         is_torchs = getattr(problem.loss, "__module__", "").startswith("torch.nn.")
         most = 4 if is_torchs else max(batch_size, 256 if is_small(problem) else 4)
         with self.replica(self.nearby, training=False) as replica:
-            outcome = replica.forward(problem.train.take(np.arange(min(2, len(problem.train)))), traces=True)
-            if outcome.is_mean_cross_entropy:
-                return AS_CROSS_ENTROPY
             for samples in filter(None, (problem.train, problem.validation, problem.test)):
                 spread = np.linspace(0, len(samples) - 1, min(len(samples), most))  # since sets are often sorted
                 found = self._rules(replica, samples, spread.round().astype(int))

@@ -1,4 +1,4 @@
-"""torchrun --nproc_per_node 2 examples/accelerate_loop.py: DiLoCo in a loop of Hugging Face's Accelerate."""
+"""torchrun --nproc_per_node 2 examples/with_accelerate.py: DiLoCo in a loop of Hugging Face's Accelerate."""
 
 import torch
 from accelerate import Accelerator
