@@ -15,7 +15,8 @@ TAIL = 0.1  # the closing share of a trial over which its score is averaged, sin
 LOOKS = (0.1, 0.2, 0.4, 0.6)  # shares of the budget from which a new bound holds
 LAST_LOOK = 0.8
 LEADERS = 4  # a trial is pruned when it is behind all of the best few
-SLACK = 0.05  # by more than this share of their progress, as a slow start may end best
+LAG = 2.5  # even where they were after so many times fewer steps, as a slow start may end best
+SLACK = 0.05  # and by more than this share of their progress
 RELAPSE = 0.04  # of a trial's progress, the loss of which is instability rather than noise
 
 
@@ -166,7 +167,7 @@ def cutoff_after(best_first: list[Trial], criterion: Criterion) -> Cutoff | None
     if len(leaders) < 2:
         return None
     budget, start = max(float(trial.spent[-1]) for trial in leaders), float(leaders[0].values[0])
-    worst = [max(_worst_from(trial, share * budget) for trial in leaders) for share in LOOKS]
+    worst = [max(_worst_from(trial, share * budget / LAG) for trial in leaders) for share in LOOKS]
     bounds = [(share * budget, each + SLACK * abs(start - each)) for share, each in zip(LOOKS, worst, strict=True)]
     return Cutoff(criterion.axis, criterion.metric, criterion.sign, (*bounds, (LAST_LOOK * budget, math.inf)))
 
