@@ -39,7 +39,7 @@ docs: .venv/installed
 pin: .venv/installed
 	$(BIN)/python tests/test_public_surface.py
 
-bench: .venv/installed
+bench: .venv/installed-for-bench
 	-$(MAKE) .peers/installed
 	$(BIN)/python benchmarks/main.py
 
@@ -59,6 +59,11 @@ bench-gpu: .venv/installed
 
 .venv/installed-for-examples: .venv/installed requirements-examples.txt
 	$(BIN)/pip install --quiet -r requirements.txt -r requirements-examples.txt
+	touch $@
+
+# The tuner of release 0.1.0, which the benchmarks run beside this one.
+.venv/installed-for-bench: .venv/installed
+	$(BIN)/pip install --quiet optuna==5.1.0
 	touch $@
 
 # Each dependency and extra of pyproject.toml at its lower bound, and the tools that the tests import.

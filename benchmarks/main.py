@@ -10,7 +10,8 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from unittest import mock
 
@@ -18,10 +19,11 @@ import numpy as np
 import plain
 import torch
 from release import commands, steps, whole_runs
-from timing import Finding, cost, in_turns, ours, peers_python, speed_up
+from timing import Finding, Timer, cost, in_turns, ours, peers_python, speed_up
 from workloads import A, B, C, random_images
 
 import pcode
+from pcode.distributed import DistributedOptimizer
 
 HERE = Path(__file__).parent
 GIB = 2**30
@@ -147,6 +149,28 @@ def scoring() -> Iterator[Finding]:
     yield Finding("  at most 0.25, or the run says how to cut it (1 = yes)", share <= 0.25 or advises, 1)
 
 
+def own_loop() -> Iterator[Finding]:
+    """AdamW on 8 million parameters in 128 tensors, alone and under DiLoCo between two of its rounds."""
+
+    def timer(wrap: Callable) -> Timer:
+        parameters = [torch.nn.Parameter(torch.randn(256, 256)) for _ in range(128)]
+        optimizer, gradients = wrap(torch.optim.AdamW(parameters)), [torch.randn(256, 256) for _ in parameters]
+
+        def step() -> float:
+            for parameter, gradient in zip(parameters, gradients, strict=True):
+                parameter.grad = gradient.clone()
+            start = time.perf_counter()
+            optimizer.step()
+            return time.perf_counter() - start
+
+        return step
+
+    torch.set_num_threads(1)
+    wrapped = timer(lambda inner: DistributedOptimizer(inner, "diloco", local_steps=1000))
+    times = in_turns({"alone": timer(lambda inner: inner), "wrapped": wrapped}, 5 * ROUNDS)
+    yield cost("A step of an own loop that sends nothing, over AdamW's", times["wrapped"], times["alone"], 1.3)
+
+
 def resnet50() -> Iterator[Finding]:
     flags = C | {"arch": "resnet50", "n_nodes": 4, "image_size": 224, "num_classes": 1000, "batch_size": 8}
     flags |= {"comm_op": "compress_top_k", "compress_ratio": 0.99, "consensus_stepsize": 0.03}
@@ -175,7 +199,7 @@ def imports() -> Iterator[Finding]:
 
 
 _AGAINST_RELEASE = (whole_runs, commands, steps)
-_OTHERS = (a, peers, b, variants, links, c, cores, exchange, nodes, sweep, scoring, resnet50, imports)
+_OTHERS = (a, peers, b, variants, links, c, cores, exchange, nodes, sweep, scoring, own_loop, resnet50, imports)
 GROUPS = {group.__name__: group for group in (*_AGAINST_RELEASE, *_OTHERS)}
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ import numpy as np
 import torch
 
 from pcode.reads import is_library
+from pcode.rows import as_bytes
 
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))
 _OF_ANY_CLASS = {"__doc__", "__module__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl"}
@@ -190,7 +191,7 @@ def _numbers(tensor: torch.Tensor) -> list[Any]:
     if tensor.layout != torch.strided:
         tensor = tensor.to_sparse_coo().coalesce()
         return [tensor.indices(), tensor.values()]
-    return [tensor.contiguous().view(-1).view(torch.uint8).numpy().data]
+    return [as_bytes(tensor).numpy().data]
 
 
 def _as_pickled(value: Any) -> list[Any]:

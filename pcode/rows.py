@@ -59,6 +59,11 @@ def are_equal(a: torch.Tensor, b: torch.Tensor) -> bool:
     return torch.equal(a, b) or (a.shape == b.shape and torch.allclose(a, b, rtol=0, atol=0, equal_nan=True))
 
 
+def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
+    """Flat, and without a copy if contiguous. A lone entry is so at any stride, which `view` would refuse."""
+    return tensor.contiguous().as_strided([tensor.numel()], [1]).view(torch.uint8)
+
+
 def even_blocks(count: int, parts: int) -> list[range]:
     """Cut range(count) into consecutive blocks; the first `count mod parts` get one more.
 

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from pcode.errors import require
+from pcode.rows import as_bytes
 from pcode.transport.base import Transport
 from pcode.transport.connect import connect
 from pcode.transport.environment import current_world
@@ -134,8 +135,7 @@ def _pass_on(transport: Transport, tensor: torch.Tensor, root: int) -> torch.Ten
     size, place, span = transport.size, (transport.rank - root) % transport.size, 1
     while span < size and tensor.numel():
         if place < span and place + span < size:
-            flat = tensor.contiguous().as_strided([tensor.numel()], [1])
-            transport.exchange({(transport.rank + span) % size: flat.view(torch.uint8)}, {})()
+            transport.exchange({(transport.rank + span) % size: as_bytes(tensor)}, {})()
         elif span <= place < 2 * span:
             (parcel,) = transport.exchange({}, {(transport.rank - span) % size: tensor.nbytes})().values()
             tensor.copy_(parcel.view(tensor.dtype).view(tensor.shape))

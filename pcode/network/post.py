@@ -9,7 +9,7 @@ from pcode.compression.codec import Codec, Message
 from pcode.kernels.mixing import ordered_sum
 from pcode.network.halo import Halo
 from pcode.randomness import Draws, Key
-from pcode.rows import Rows, even_blocks
+from pcode.rows import Rows, as_bytes, even_blocks
 from pcode.stopwatch import Stopwatch
 from pcode.transport.base import Transport
 
@@ -28,7 +28,7 @@ class Post:
     def swap(self, outgoing: dict[int, Rows], incoming: dict[int, tuple[int, int]], like: Rows) -> dict[int, Rows]:
         """Exchange uncompressed blocks; `incoming` gives their shapes."""
         with self.watch("exchange"):
-            parcels = {peer: rows.contiguous().view(-1).view(torch.uint8) for peer, rows in outgoing.items()}
+            parcels = {peer: as_bytes(rows) for peer, rows in outgoing.items()}
             lengths = {peer: rows * width * like.itemsize for peer, (rows, width) in incoming.items()}
             arrived = self.transport.exchange(parcels, lengths)()
             return {peer: arrived[peer].to(like.device).view(like.dtype).view(incoming[peer]) for peer in arrived}

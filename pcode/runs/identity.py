@@ -23,6 +23,7 @@ from pcode.problems.modules import frozen, trainable
 from pcode.problems.samples import TensorSamples
 from pcode.reads import PACKAGE, Digests, Reads, digest, digest_of_path, note, remembered, watching
 from pcode.registry import is_built_in
+from pcode.rows import as_bytes
 from pcode.workloads.recommenders.ratings import files_read
 
 _NO_PART_OF_A_RUN = ("cli", "experiments", "plots", "gp")
@@ -133,7 +134,7 @@ def object_digests(plan: Plan) -> dict[str, str]:
 
 def _bytes_of(values: Any) -> bytes:
     tensor = values.detach().cpu().to_dense() if torch.is_tensor(values) else torch.from_numpy(np.array(values))
-    return tensor.contiguous().view(-1).view(torch.uint8).numpy().tobytes()
+    return as_bytes(tensor).numpy().tobytes()
 
 
 @functools.cache

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from pcode.errors import InputError
+from pcode.rows import as_bytes
 from pcode.transport.environment import TORCHRUN, World
 from pcode.transport.mpi import LARGEST_MESSAGE, load_mpi
 from pcode.transport.patience import TRANSFER_SECONDS, Patience
@@ -80,5 +81,5 @@ class Mailbox:
 
 
 def _pieces(tensors: Sequence[torch.Tensor]) -> list[Any]:
-    buffers = [tensor.as_strided([tensor.numel()], [1]).view(torch.uint8).numpy() for tensor in tensors]
+    buffers = [as_bytes(tensor).numpy() for tensor in tensors]
     return [each[start : start + LARGEST_MESSAGE] for each in buffers for start in range(0, len(each), LARGEST_MESSAGE)]

@@ -6,6 +6,7 @@ import pytest
 from runs import CHOCO, SMALL
 
 import pcode
+from pcode.network.clock import Clock
 
 BITS, BANDWIDTH, LATENCY, COMPUTE = 650 * 32, 1e5, 0.03, 0.1
 LINK = LATENCY + BITS / BANDWIDTH
@@ -66,3 +67,20 @@ def test_local_steps_skip_no_phase_of_a_changing_graph():
     start = np.random.default_rng(0).normal(size=(4, 650))
     flags = {"graph_topology": "one_peer_exponential", "local_step": 2, "num_iterations": 4, "lr": 0, "initial": start}
     assert np.abs(pcode.run(**TIMED | flags).parameters.numpy() - start.mean(axis=0)).max() < 1e-6
+
+
+@pytest.mark.parametrize("n", [100, 400])
+def test_a_lossy_all_reduce_waits_for_the_unluckiest_message_of_each_stage(n):
+    loss, steps = 0.01, 10
+    flags = {"graph_topology": "complete", "n_nodes": n, "num_iterations": steps, "batch_size": 1, "compute_time": 0}
+    sure, lossy = last(**flags), last(**flags, message_loss=loss)
+    attempts = sum(1 - (1 - loss**k) ** n for k in range(20))  # the mean of the largest of n geometric draws
+    assert lossy.simulated_time / sure.simulated_time == pytest.approx(attempts, rel=0.02)
+    assert lossy.bits_transmitted / sure.bits_transmitted == pytest.approx(1 / (1 - loss), rel=1e-3)
+
+
+def test_the_draws_of_a_lossy_all_reduce_do_not_grow_with_the_nodes(monkeypatch):
+    drawn, generator = [], Clock._rng
+    monkeypatch.setattr(Clock, "_rng", lambda clock: drawn.append(1) or generator(clock))
+    last(graph_topology="complete", n_nodes=1000, num_iterations=3, batch_size=1, message_loss=0.1)
+    assert 3 <= len(drawn) <= 6

@@ -9,6 +9,7 @@ import torch
 
 from pcode.distributed.store.books import Ids
 from pcode.distributed.store.table import Catalogue, Table
+from pcode.rows import as_bytes
 
 
 class HandlerError(RuntimeError):
@@ -87,8 +88,5 @@ def write_rows(tensor: torch.Tensor, local: torch.Tensor | None, rows: torch.Ten
         tensor.copy_(rows)
         return
     # NumPy assigns in order, so the last duplicate wins, which index_copy_ does not promise. Each row is one item.
-    target, source = (
-        each.as_strided([each.numel()], [1]).view(torch.uint8).numpy().view(f"V{rows.nbytes // len(rows)}")
-        for each in (tensor, rows)
-    )
+    target, source = (as_bytes(each).numpy().view(f"V{rows.nbytes // len(rows)}") for each in (tensor, rows))
     target[local.numpy()] = source
