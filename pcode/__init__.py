@@ -18,6 +18,8 @@ _HOMES = {
     "rows": ("descend",),
     "optim.search": ("Range",),
     "network": ("Network",),
+    "network.attacks": ("attacks",),
+    "network.aggregators": ("aggregators",),
     "problems.oracle": ("Oracle",),
     "compression": ("Compressor", "compressors"),
     "topology.build": ("graphs",),

@@ -82,6 +82,23 @@ class Draws:
         fractions = ((self.integers(like.shape[1], np.uint64) >> 12) + 0.5) * 2.0**-52
         return torch.from_numpy(ndtri(fractions)).to(like)
 
+    def quick_normal(self, like: torch.Tensor) -> torch.Tensor:
+        """Like `normal`, by Box and Muller's method in float32, which is several times as quick for long rows."""
+        half = -(-like.shape[1] // 2)
+        values = self.integers(2 * half).astype(np.float32)
+        for row in values if half > 2048 else [values]:  # long rows one at a time, within the cache
+            radius, angle = row[..., :half], row[..., half:] * np.float32(2 * np.pi / 2**32)
+            radius = np.sqrt(np.log((radius + 0.5) * np.float32(2.0**-32)) * -2)
+            np.multiply(np.cos(angle), radius, out=row[..., :half])
+            np.multiply(np.sin(angle, out=angle), radius, out=row[..., half:])
+        return torch.from_numpy(values[:, : like.shape[1]]).to(like)
+
+    def student(self, like: torch.Tensor, degrees: float) -> torch.Tensor:
+        """Student's t with so many degrees of freedom, by Bailey's polar method."""
+        u, v = (((self.child(k).integers(like.shape[1], np.uint64) >> 12) + 0.5) * 2.0**-52 for k in (0, 1))
+        radius = np.sqrt(degrees * np.expm1(np.log(u) * (-2 / degrees)))
+        return torch.from_numpy(radius * np.cos(2 * np.pi * v)).to(like)
+
     def generators(self) -> list[np.random.Generator]:
         """A generator per node, for any other distribution. Slow for thousands of nodes."""
         return [self.key.child(int(node)).generator() for node in self.nodes]

@@ -1,8 +1,10 @@
 """From a plan to the live objects of a run, for one rank."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,10 +18,11 @@ from pcode.build.workload import build_direction, build_oracle, build_problem, s
 from pcode.errors import InputError, require
 from pcode.network import Network
 from pcode.network.post import Post
+from pcode.network.saving import unbilled
 from pcode.optim import Algorithm, Progress
 from pcode.optim.state import HasState
 from pcode.problems.engines import Engine, Hardware, choose_engine
-from pcode.problems.oracle import Oracle
+from pcode.problems.oracle import Oracle, onlooker
 from pcode.problems.regulariser import Regulariser
 from pcode.problems.saved_models import load_models
 from pcode.registry import is_built_in
@@ -67,6 +70,10 @@ class Run(ABC):
         with self.post.watch("update"):
             self._iterate(rate)
 
+    def mean(self, rows: Rows) -> Rows:
+        """Over the honest nodes, as one row. It is no message of the algorithm's."""
+        return self.post.mean(rows, self.plan.is_honest)
+
     def total_bits(self) -> int:
         resent = self.network.clock.resent_bits if self.network.clock else 0
         return sum(self.post.transport.share(int(self.network.meter.bits.sum()))) + resent
@@ -81,13 +88,18 @@ class Run(ABC):
         return None
 
     @property
+    def measures_rows(self) -> bool:
+        """Whether the method's own columns are known to be worked out from the nodes' rows."""
+        return False
+
+    @property
     def checkpoint_period(self) -> int | None:
         """In steps, unless --checkpoint_every says otherwise. None goes by the time."""
         return None
 
     @abstractmethod
-    def columns(self) -> dict[str, float]:
-        """The method's own, at an evaluation. Afterwards `x` is up to date."""
+    def columns(self, optimum: np.ndarray | None = None) -> dict[str, Any]:
+        """The method's own at an evaluation: numbers, or arrays over these nodes. Afterwards `x` is up to date."""
 
     @abstractmethod
     def _iterate(self, rate: Rate) -> None: ...
@@ -117,11 +129,33 @@ class AlgorithmRun(Run):
     def tracker(self) -> Rows | None:
         return self.algorithm.tracker
 
-    def columns(self) -> dict[str, float]:
+    @property
+    def measures_rows(self) -> bool:
+        return bool(inspect.signature(self.algorithm.measured).parameters)
+
+    def columns(self, optimum: np.ndarray | None = None) -> dict[str, Any]:
         counts_epochs = self.progress.counts_epochs  # logging a schedule does not make the run depend on it
         columns = {f"current_{name}": value for name, value in self.algorithm.scheduled().items()}
-        columns |= self.algorithm.measured()
+        if type(self.algorithm).measured is not Algorithm.measured:
+            columns |= self._measured(optimum)
         self.progress.counts_epochs = counts_epochs
+        return columns
+
+    def _measured(self, optimum: np.ndarray | None) -> dict[str, Any]:
+        with unbilled(self.network), onlooker(self.oracle) as gradient:
+            best = None if optimum is None else torch.tensor(optimum).to(self.x)
+            offered = {"x": self.x.clone(), "gradient": gradient, "optimum": best}
+            asked = inspect.signature(self.algorithm.measured).parameters
+            found = self.algorithm.measured(**{name: value for name, value in offered.items() if name in asked})
+        arrays = {name: torch.as_tensor(value, dtype=torch.float64).detach().cpu() for name, value in found.items()}
+        counts = self.post.transport.share({name: each.numel() * (each.ndim > 0) for name, each in arrays.items()})
+        columns: dict[str, Any] = {}
+        for name, values in arrays.items():
+            is_by_node = [each.get(name) for each in counts] == [len(block) for block in self.post.blocks]
+            require(
+                is_by_node or values.numel() == 1, f"measured() must give {name} as a number, or one for each node."
+            )
+            columns[name] = values.numpy().reshape(-1) if is_by_node else float(values)
         return columns
 
     def _iterate(self, rate: Rate) -> None:
@@ -139,6 +173,7 @@ def assemble(plan: Plan, transport: Transport, hardware: Hardware, kind: Callabl
         engine = choose_engine(problem, shards, hardware)
         oracle = build_oracle(plan, engine)
         x = _starting_rows(plan, engine)
+        x = oracle.prox(x, 0.0) if oracle.nonsmooth else x
         network = build_network(plan, post, problem.layout, hardware.like, hardware.workers)
     per_pass = int(oracle.batches.steps_per_pass.sum()) // plan.topology.n
     timeline = Timeline.of(settings, max(1, per_pass // plan.topology.n) if shards.overlap else per_pass)

@@ -36,7 +36,7 @@ def require_room(plan: Plan, problem: Problem, hardware: Hardware) -> None:
     else:
         room, where = host_memory() // current_world().local_size, "its share of this machine"
     degree = float(plan.topology.degrees.mean())
-    _require_within(room, f"in one process, and {where}", plan, len(hardware.nodes), problem.layout.width, degree)
+    _require_within(room, f"in one process, and {where}", plan, len(hardware.nodes), problem, degree)
 
 
 def require_room_for_draft(draft: Plan) -> None:
@@ -45,9 +45,9 @@ def require_room_for_draft(draft: Plan) -> None:
     if settings.dry_run or settings.resume or settings.hostfile or uses_gpu(settings) or current_world().size > 1:
         return
     with generators_restored():
-        width = build_problem(draft).layout.width
+        problem = build_problem(draft)
     spread = "in all" if (settings.processes or 1) > 1 else "in one process"
-    _require_within(host_memory(), f"{spread}, and this machine", draft, draft.topology.n, width, degree=0)
+    _require_within(host_memory(), f"{spread}, and this machine", draft, draft.topology.n, problem, degree=0)
 
 
 def copies_kept(plan: Plan, degree: float, measures: bool = True) -> float:
@@ -56,10 +56,13 @@ def copies_kept(plan: Plan, degree: float, measures: bool = True) -> float:
     return max(of_nodes, plan.trait("rows_kept")) + max(of_links, plan.trait("link_rows_kept")) * degree
 
 
-def _require_within(room: int, where: str, plan: Plan, nodes: int, width: int, degree: float) -> None:
+def _require_within(room: int, where: str, plan: Plan, nodes: int, problem: Problem, degree: float) -> None:
+    width, shard = problem.layout.width, len(problem.train)
+    shard = max(problem.shard_sizes or [shard // plan.topology.n if plan.settings.partition_data else shard])
     size = nodes * width * getattr(torch, plan.settings.dtype).itemsize
     may_not_fit = size * MOST_COPIES * (1 + degree) > room
     needed = size * (2 + copies_kept(plan, degree, measures=may_not_fit))  # X and its gradient too
+    needed += size * shard * plan.trait("sample_rows_kept")
     if needed > room:
         raise InputError(
             f"{nodes:,} nodes of {width:,} parameters need at least "
@@ -71,7 +74,7 @@ def _require_within(room: int, where: str, plan: Plan, nodes: int, width: int, d
 def _measured_copies(plan: Plan) -> tuple[float, float]:
     """Rows for each node and for each end of a link, once the algorithm has started on a small ring."""
     plan = for_checks(plan)
-    settings = plan.settings.model_copy(update={"compute_time": (0.0,), "stragglers": 0})
+    settings = plan.settings.model_copy(update={"compute_time": (0.0,), "stragglers": 0, "byzantine_ids": None})
     small = replace(plan, settings=settings, topology=build_topology("ring", _NODES, {}))
     x = torch.zeros(_NODES, _LAYOUT.width, dtype=getattr(torch, settings.dtype))
     tensors: dict[str, torch.Tensor] = {}

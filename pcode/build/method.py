@@ -7,18 +7,20 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, get_origin
 
+import numpy as np
 import torch
 
 from pcode.compression import Compressor, compressors
 from pcode.compression.build import build_compressor, codec_of
 from pcode.errors import InputError, log, require
 from pcode.network import Network
+from pcode.network.byzantine import Byzantine, honest_nodes
 from pcode.network.clock import Conditions
 from pcode.network.failures import Failing
 from pcode.network.post import Post
 from pcode.optim import Algorithm, Direction, Progress, algorithms
-from pcode.optim.advice import advise, require_sound
-from pcode.optim.base import trait
+from pcode.optim.advice import advise, has_random_links, require_sound
+from pcode.optim.base import CIRCUMSTANCES, steps_in_lockstep, trait
 from pcode.optim.settings import attributes_in_code, configure, has_fields, needs_fields
 from pcode.parameters import FLAGS, Settings
 from pcode.parameters.reading import AUTO, read_declared
@@ -69,9 +71,26 @@ class MethodPlan:
         return Conditions(**{each.name: getattr(self.settings, each.name) for each in fields(Conditions)})
 
     @property
+    def is_composite(self) -> bool:
+        return bool(self.settings.l1_penalty or self.settings.constraint)
+
+    @property
+    def is_byzantine(self) -> bool:
+        return bool(self.settings.byzantine_ids) or self.settings.aggregator != "mean"
+
+    @functools.cached_property
+    def is_honest(self) -> np.ndarray | None:
+        """For each node; None if all are."""
+        return honest_nodes(self.topology.n, self.settings.byzantine_ids) if self.settings.byzantine_ids else None
+
+    @property
+    def circumstances(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in CIRCUMSTANCES}
+
+    @property
     def form(self) -> Any:
         """The class that --optimizer stands for here."""
-        return algorithms.form(self.settings.optimizer, self.settings.offered() | {"topology": self.topology})
+        return algorithms.form(self.settings.optimizer, self.settings.offered() | self.circumstances)
 
     @property
     def has_direction(self) -> bool:
@@ -80,7 +99,7 @@ class MethodPlan:
     @property
     def of_other_forms(self) -> set[str]:
         """The flags that count as used since the name takes them, but that this form does not read."""
-        flags = algorithms.idle_flags(self.settings.optimizer, self.settings.offered() | {"topology": self.topology})
+        flags = algorithms.idle_flags(self.settings.optimizer, self.settings.offered() | self.circumstances)
         return flags.difference(
             *(registry.settings_of(name) for registry, name in self.parts if registry is not algorithms)
         )
@@ -187,10 +206,19 @@ def require_fit(name: str, topology: Topology) -> None:
         )
 
 
+def way_of_reading(plan: MethodPlan) -> str:
+    """As `Method.reads`, or "all" for a method in which no node has neighbours that it could judge."""
+    if not (plan.trait("uses_graph") and steps_in_lockstep(plan.settings.optimizer)):
+        return "all"
+    return "links" if has_random_links(plan.form) else getattr(plan.form, "reads", "mixed")
+
+
 def check_method(plan: MethodPlan, has_momentum: bool) -> None:
     """Refuse flags that the compressor, the clock or the algorithm cannot work with. It builds no network or state."""
     settings, form = plan.settings, plan.form
     _ = plan.compressor  # its constructor checks its flags, and the network then takes this very one
+    if plan.trait("uses_weights") and plan.topology.is_signed and way_of_reading(plan) == "links":
+        raise InputError(f"--optimizer {settings.optimizer} weighs single links, so no weight may be negative.")
     if plan.conditions.take_time(plan.topology):
         plan.conditions.require_fit(plan.topology.n)
     if any(
@@ -233,6 +261,7 @@ def build_network(
         conditions=plan.conditions,
         noise=settings.compression_noise if "compression_noise" in plan.used else 0.0,
         sends_mask_indices=not settings.compact_indices,
+        byzantine=_byzantine(plan) if plan.is_byzantine else None,
     )
 
 
@@ -240,9 +269,15 @@ def build_algorithm(
     plan: MethodPlan, x: Rows, network: Network, progress: Progress, layout: Layout, direction: Direction | None
 ) -> Algorithm:
     supplied = {"x": x, "network": network, "progress": progress, "layout": layout, "direction": direction}
-    algorithm = plan.build(algorithms, plan.settings.optimizer, **supplied)
+    algorithm = plan.build(algorithms, plan.settings.optimizer, **supplied, **plan.circumstances)
     advise(algorithm, network, plan.settings.lr)
     return algorithm
+
+
+def _byzantine(plan: MethodPlan) -> Byzantine:
+    settings, is_honest = plan.settings, honest_nodes(plan.topology.n, plan.settings.byzantine_ids)
+    attack = settings.attack if settings.byzantine_ids else None
+    return Byzantine(is_honest, attack, settings.aggregator, settings.offered(), plan.key.child("attack"))
 
 
 def _ruled(factory: Any) -> Collection[str]:

@@ -21,10 +21,13 @@ from pcode.build.method import (
     with_defaults_of,
 )
 from pcode.build.plugins import Plugin, load_plugins
+from pcode.build.problem_classes import announce_weak_defence, require_valid_combination
 from pcode.build.schedules import schedules
 from pcode.build.timeline import Rates, Timeline, schedule_name
 from pcode.compression import compressors
 from pcode.errors import InputError, log, require
+from pcode.network.aggregators import aggregators
+from pcode.network.attacks import attacks
 from pcode.optim import algorithms, directions
 from pcode.optim.direction import Momentum
 from pcode.parameters import FLAGS, Settings
@@ -47,6 +50,8 @@ REGISTRIES: tuple[Registry[Any], ...] = (
     partitions,
     models,
     schedules,
+    attacks,
+    aggregators,
 )
 RUNS_PROGRAMS = ("mpirun_path", "mpi_path", "python_path", "mpi_env")
 MANY_NODES = 2000  # up to here, any named graph is built in little memory
@@ -58,6 +63,10 @@ class Plan(MethodPlan):
     plugins: list[Plugin] = field(default_factory=list)
     objects: dict[str, Any] = field(default_factory=dict)  # problem, graph_topology or initial, if given in memory
     from_files: dict[str, str] = field(default_factory=dict)  # where a config set a flag that names a program
+
+    @property
+    def is_composite(self) -> bool:
+        return super().is_composite or getattr(self.objects.get("problem"), "nonsmooth", None) is not None
 
     @property
     def unused(self) -> list[str]:
@@ -131,6 +140,7 @@ def announce_unused(plan: Plan) -> None:
     if plan.unused:
         log.warning("This run does not use: %s.", ", ".join(f"--{name}" for name in plan.unused))
     announce_other_forms(plan)
+    announce_weak_defence(plan)
 
 
 def _under_registered_names(settings: Settings) -> Settings:
@@ -139,7 +149,9 @@ def _under_registered_names(settings: Settings) -> Settings:
 
 
 def _other_parts(settings: Settings, problem: Problem | None) -> Iterator[Part]:
-    yield schedules, schedule_name(settings)
+    yield from ((schedules, schedule_name(settings)), (aggregators, settings.aggregator))
+    if settings.byzantine_ids and settings.attack:
+        yield attacks, settings.attack
     if "direction" in algorithms.arguments(settings.optimizer):
         yield directions, settings.local_optimizer
     if not problem:
@@ -151,7 +163,7 @@ def _other_parts(settings: Settings, problem: Problem | None) -> Iterator[Part]:
 
 def _require_names(settings: Settings) -> None:
     """A mistyped name is refused even where the run would not use it."""
-    for registry in (compressors, directions, partitions, graphs):
+    for registry in (compressors, directions, partitions, graphs, attacks):
         if name := getattr(settings, registry.flag):
             registry.settings_of(name)
 
@@ -170,6 +182,8 @@ def _used(settings: Settings, parts: list[Part], objects: Collection[str]) -> fr
         "lr_schedule_scheme": settings.const_lr,
         "clip_grad": not settings.clip_grad_val and settings.clip_grad,
         "eval_n_points": settings.eval_freq and "eval_freq" in used,
+        "sampling": settings.true_gradient,
+        "trim_count": settings.aggregator == "clipped_gossip" and settings.clip_radius,
         "lr_warmup_epochs": not settings.lr_warmup,
     }
     used -= {name for name, is_idle in idle.items() if is_idle}
@@ -207,6 +221,7 @@ def _implied(settings: Settings, objects: Mapping[str, Any], given: frozenset[st
 def _require_consistent(plan: Plan) -> None:
     settings = plan.settings
     require_fit(settings.optimizer, plan.topology)
+    require_valid_combination(plan)
     if settings.local_step != 1 and "local_step" not in plan.used:
         others = ", ".join(name for name in algorithms if "local_step" in algorithms.settings_of(name))
         raise InputError(f"--optimizer {settings.optimizer} needs --local_step 1. Local steps work with: {others}.")

@@ -12,10 +12,11 @@ import torch
 from torch import nn
 
 from pcode.build.plan import Plan
+from pcode.build.problem_classes import engines_for, nonsmooth_term, private_gradient
 from pcode.errors import InputError, log, require
 from pcode.fingerprint import keeping_fingerprint
 from pcode.optim import Direction, directions
-from pcode.problems.batches import Batches
+from pcode.problems.batches import Batches, IndependentBatches
 from pcode.problems.engines import Engine
 from pcode.problems.generators import GlobalGenerators
 from pcode.problems.losses import CrossEntropy, Loss, Sigmoid, SquaredError
@@ -135,13 +136,23 @@ def build_oracle(plan: Plan, engine: Engine, regulariser: Regulariser | None = N
     size = None if settings.true_gradient else settings.node_batch_size
     require(size or not ordered, "--true_gradient cannot take running text as one batch.")
     require(size or not engine.problem.sampler, "--true_gradient cannot act where a sampler draws the batches.")
-    held = set(engine.shards.sizes.tolist())
-    engine.rehearse({min(size or m, m) for m in held} | {m % size for m in held if size and m % size})
+    is_iid, held = settings.sampling == "iid" and size is not None, set(engine.shards.sizes.tolist())
+    require(not (is_iid and ordered), "--sampling iid cannot draw from running text, whose batches follow each other.")
+    require(not (is_iid and engine.problem.sampler), "--sampling iid cannot act where a sampler draws the batches.")
+    engine.batch_sizes = {min(size or m, m) for m in held} | {m % size for m in held if size and m % size}
+    if size and (is_iid or settings.dp_clip):
+        engine.batch_sizes = {size}
+    engine.rehearse(engine.batch_sizes)
     reshard = settings.reshuffle_per_epoch and "reshuffle_per_epoch" in plan.used
     require(not (reshard and engine.problem.sampler), "--reshuffle_per_epoch cannot act where a sampler draws batches.")
-    batches = Batches(engine.shards, engine.hardware.nodes, size, plan.key, not ordered, reshard, engine.pads)
+    kind = IndependentBatches if is_iid else Batches
+    batches = kind(engine.shards, engine.hardware.nodes, size, plan.key, not ordered, reshard, engine.pads)
     regulariser = regulariser or Regulariser.of(engine.problem, decay_of_gradient(plan), settings.nonconvex_penalty)
-    return Oracle(engine, batches, chosen_transforms(settings.offered(), engine.layout, regulariser), plan.key)
+    transforms, engines = chosen_transforms(settings.offered(), engine.layout, regulariser), engines_for(plan, engine)
+    if plan.trait("sample_rows_kept"):
+        engine.require_samples_apart(f"--optimizer {settings.optimizer}")
+    private = private_gradient(plan, engines, batches)
+    return Oracle(engines, batches, transforms, plan.key, nonsmooth_term(plan, engine), private)
 
 
 def decay_of_gradient(plan: Plan) -> float:

@@ -67,7 +67,8 @@ def compare(
     options = {"trials": trials, "metric": metric, "target": target, "cost": cost}
 
     def work(crew: Crew) -> "pd.DataFrame":
-        sweep = _sweep_of(methods, given, {name: value for name, value in options.items() if value is not None})
+        chosen = {name: value for name, value in options.items() if value is not None}
+        sweep = _sweep_of(methods, given, chosen, getattr(objects.get("problem"), "nonsmooth", None) is not None)
         searches = Searches(sweep.with_seeds(seeds, given), Flags(objects), folder)
         searches.announce(with_data=not dry_run)
         if dry_run:
@@ -89,7 +90,7 @@ def compare(
     return with_crew(work, folder, available_cores() if fills_machine else jobs, slurm)
 
 
-def _sweep_of(methods: Any, given: Flags, options: dict[str, Any]) -> Sweep:
+def _sweep_of(methods: Any, given: Flags, options: dict[str, Any], has_own_term: bool) -> Sweep:
     """What is `given` replaces all that the config says of it."""
     require("optimizer" not in given, "Name the methods first, as in: pcode compare CHOCO-SGD D-PSGD --n_nodes 8")
     require(
@@ -111,9 +112,15 @@ def _sweep_of(methods: Any, given: Flags, options: dict[str, Any]) -> Sweep:
             "The config's values of %s are not used, as these are tuned. A flag would fix one.", ", ".join(dropped)
         )
     chosen |= {label: _left_open(method, fixed, _space_of(method, stored)) for label, method in of_file.items()}
-    controls = {
-        label: Method(Flags(flags), is_control=True) for label, flags in CONTROLS.items() if label not in chosen
-    }
+    controls = {label: Method(Flags(flags), is_control=True) for label, flags in CONTROLS.items()}
+    named = {*base, *stored.grid, *(name for each in chosen.values() for name in (*each.flags, *each.grid))}
+    if has_own_term or named & {"l1_penalty", "constraint"}:  # there, sgd is all-reduce with a proximal step
+        controls[ALL_REDUCE].flags.update(optimizer="sgd", comm_algo="all_reduce")
+    if "aggregator" in named:
+        controls[ALL_REDUCE].flags.update(aggregator="mean")
+    if "byzantine_ids" in named:  # all-reduce takes no attack
+        del controls[ALL_REDUCE]
+    controls = {label: method for label, method in controls.items() if label not in chosen}
     search = _without(canonical(section(stored.tune, "search")), fixed)
     tune = part_of(stored.tune, stored.tune)
     tune.update(options, search=search)

@@ -20,6 +20,7 @@ class Failing(Topology):
 
     def __init__(self, whole: Topology, link_failure: float, node_failure: float, length: int, key: Key) -> None:
         require(not whole.is_directed, "--link_failure and --node_failure need an undirected graph.")
+        require(not whole.is_signed, "Gossip with negative weights may diverge when links fail. Use other weights.")
         super().__init__(whole.weights, whole.adjacency, whole.names, whole.link_values)
         self._whole, self._table, self._key = whole, LinkTable(whole), key.child("failures")
         self._link_failure, self._node_failure, self._length = link_failure, node_failure, length

@@ -16,13 +16,19 @@ class SparseOperator:
     """W, W − I or L of a sparse graph, from the known rows to this rank's own."""
 
     def __init__(self, matrix: sparse.csr_array) -> None:
-        self._matrix = SparseMatrix(matrix)
+        self._matrix, self._entries = SparseMatrix(matrix), matrix
 
     def __call__(self, known: Rows) -> Rows:
         return product(known, self._matrix)
 
     def add_to(self, target: Rows, known: Rows, scale: float) -> None:
         add_product(target, known, self._matrix, scale)
+
+    def entries(self, row: int, columns: np.ndarray) -> np.ndarray:
+        matrix, whole = self._entries, np.zeros(self._entries.shape[1])
+        stored = slice(matrix.indptr[row], matrix.indptr[row + 1])
+        whole[matrix.indices[stored]] = matrix.data[stored]
+        return whole[columns]
 
 
 class UniformOperator:
@@ -36,6 +42,9 @@ class UniformOperator:
 
     def add_to(self, target: Rows, known: Rows, scale: float) -> None:
         target.add_(ordered_sum(known), alpha=scale * self._of_sum).add_(known[self._own], alpha=scale * self._of_own)
+
+    def entries(self, row: int, columns: np.ndarray) -> np.ndarray:
+        return self._of_sum + self._of_own * (columns == self._own.start + row).astype(float)
 
 
 Operator = SparseOperator | UniformOperator
@@ -74,6 +83,15 @@ class Halo:
     def own_rows(self, known: Rows) -> Rows:
         return known[self.own] if self.routes.incoming else known
 
+    def neighbourhood(self, row: int) -> np.ndarray:
+        """Among the known rows: that of one of this rank's nodes, and then those that it hears."""
+        node = self._mine.start + row
+        if self.topology.is_complete:
+            heard = np.delete(self.known, node)
+        else:
+            heard = self.topology.adjacency.indices[slice(*self.topology.adjacency.indptr[node : node + 2])]
+        return np.searchsorted(self.known, [node, *heard])
+
     def restrict(self, matrix: sparse.sparray) -> SparseOperator:
         """An n × n matrix on this graph, as a map from the known rows to this rank's own."""
         block = tidy(sparse.csr_array(matrix)[self._mine])
@@ -94,13 +112,18 @@ class Halo:
 
     @cached_property
     def push(self) -> Operator:
-        return self.mix if self.topology.is_complete else self._evenly(axis=0)
+        return self._stochastic(self.topology.push_weights, axis=0)
 
     @cached_property
     def pull(self) -> Operator:
-        return self.mix if self.topology.is_complete else self._evenly(axis=1)
+        return self._stochastic(self.topology.pull_weights, axis=1)
 
-    def _evenly(self, axis: int) -> Operator:
+    def _stochastic(self, given: sparse.csr_array | None, axis: int) -> Operator:
+        """Even shares, unless the graph came with weights that sum to 1 along this axis."""
+        if self.topology.is_complete:
+            return UniformOperator(1 / self.topology.n, 0, self.own)
+        if given is not None:
+            return self.restrict(given)
         links = self.topology.adjacency + sparse.eye_array(self.topology.n)
         shares = sparse.diags_array(1 / links.sum(axis=axis))
         return self.restrict(shares @ links if axis else links @ shares)

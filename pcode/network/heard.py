@@ -9,7 +9,7 @@ import torch
 
 from pcode.compression.codec import Codec, Message
 from pcode.network.clock import Due
-from pcode.network.halo import Halo
+from pcode.network.halo import Halo, Operator
 from pcode.network.post import Delivery
 from pcode.network.traffic import ToNeighbours
 from pcode.network.wiring import Wiring
@@ -52,7 +52,10 @@ class Heard(ABC):
 
     @property
     def pushed(self) -> Rows:
-        """A_c Z: each node splits its row evenly among itself and those that hear it. This keeps the sum."""
+        """A_c Z: each node splits its row evenly among itself and those that hear it. This keeps the sum.
+
+        A directed matrix whose columns sum to 1 is itself A_c, and one whose rows do is A_r.
+        """
         return self._apply(self._halo.push)
 
     @property
@@ -63,7 +66,10 @@ class Heard(ABC):
     def add_disagreement(self, x: Rows, scale: float) -> None:
         """X ← X + scale·(W − I)Z, without the temporary."""
         with self._post.watch("mixing"):
-            self._halo.disagreement.add_to(x, self._known, scale)
+            if self._wiring.byzantine:
+                x.add_(self.disagreement, alpha=scale)
+            else:
+                self._halo.disagreement.add_to(x, self._known, scale)
 
     def __add__(self, other: "Heard") -> "Heard":
         total = self._known.clone()
@@ -76,8 +82,10 @@ class Heard(ABC):
         if self._wiring.clock:
             self._wiring.clock.wait(due)
 
-    def _apply(self, operator: Callable[[Rows], Rows]) -> Rows:
+    def _apply(self, operator: Operator) -> Rows:
         with self._post.watch("mixing"):
+            if byzantine := self._wiring.byzantine:
+                return byzantine.read(self._halo, self._known, operator)
             return operator(self._known)
 
     def _add_own(self, known: Rows, scale: float) -> None:

@@ -63,7 +63,7 @@ class Links:
 
     def swap(self, values: LinkRows, bits: int | None = None) -> LinkRows:
         """Send each row over its link, and return what the other end sent. Integers below 2^bits may go in `bits`."""
-        return self._swap([values], [bits], side=0)[0]
+        return self._as_read(self._swap([values], [bits], side=0)[0])
 
     def mix(self, x: Rows) -> Rows:
         """W_t X, by sending X uncompressed on these links."""
@@ -86,7 +86,8 @@ class Links:
             arrived += self._deliver(clean, message, draws, side=1)  # positions from the seed are the receiver's own
         else:
             arrived = self._deliver(clean, message, theirs)
-        return self._decoded(codec, [(np.arange(len(self)), message)], draws), self._decoded(codec, arrived, theirs)
+        own = self._decoded(codec, [(np.arange(len(self)), message)], draws)
+        return own, self._as_read(self._decoded(codec, arrived, theirs))
 
     def announce(self, z: Rows) -> LinkRows:
         """Each node sends the same C(z_i) on all its links. Returns C(z_j) − z_i, with any noise on both terms."""
@@ -96,7 +97,7 @@ class Links:
         if isinstance(codec, Noisy) and len(self):
             own += codec.noise_on(message, draws)[rows]
         theirs = Draws(draws.key, self.peer)
-        return self._decoded(codec, self._deliver(clean, message[rows], theirs), theirs).sub_(own)
+        return self._as_read(self._decoded(codec, self._deliver(clean, message[rows], theirs), theirs)).sub_(own)
 
     def masked(self, compress_ratio: float | None, shared: bool = True) -> "Masks":
         """Random entries for each link, dropping the given share of each tensor. Unless `shared`, for each way."""
@@ -106,6 +107,10 @@ class Links:
         """Fresh random numbers, a row for each end. If `shared`, both ends of a link get the same."""
         own = self._courier.own
         return self._wiring.draws(np.minimum(own, self._courier.reverse) if shared else own)
+
+    def _as_read(self, received: LinkRows) -> LinkRows:
+        byzantine = self._wiring.byzantine
+        return byzantine.received(received, self.node, self.peer) if byzantine else received
 
     def _swap(self, fields: list[LinkRows], widths: list[int | None], side: int) -> list[LinkRows]:
         """Several fields in one message. Rows that hear nothing stay as they were."""
@@ -215,7 +220,7 @@ class Masks:
 
     def swap(self, values: LinkRows) -> LinkRows:
         """Send values for the entries m_ij, and return those that came for m_ji."""
-        return self._swap([values], [None])[0]
+        return self.links._as_read(self._swap([values], [None])[0])
 
     def sent(self, values: LinkRows) -> Spread:
         """Values that belong at the entries m_ij. A column serves for all entries."""
@@ -248,7 +253,7 @@ class Masks:
             torch.cat([each.decode(fields, size) for (each, size), fields in zip(tensors, side, strict=True)], dim=1)
             for side in (parts, [{name: next(arrived) for name in fields} for fields in parts])
         )
-        return self.sent(own), self.received(theirs)
+        return self.sent(own), self.received(self.links._as_read(theirs))
 
     def _incoming(self) -> torch.Tensor | None:
         """m_ji. No cached_property, whose lock in Python 3.11 would stall ranks that are threads."""

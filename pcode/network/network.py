@@ -13,6 +13,7 @@ from pcode.compression.base import Uncompressed, compressors
 from pcode.compression.codec import Codec, Message
 from pcode.errors import InputError, require
 from pcode.kernels.selection import take_rows
+from pcode.network.byzantine import Byzantine
 from pcode.network.clock import Clock, Conditions
 from pcode.network.codes import BareSign, Noisy, milder
 from pcode.network.halo import Halo
@@ -46,6 +47,7 @@ class Network:
         conditions: Conditions | None = None,
         noise: float = 0.0,
         sends_mask_indices: bool = True,
+        byzantine: Byzantine | None = None,
     ) -> None:
         self.topology = topology
         self.n = topology.n
@@ -56,11 +58,21 @@ class Network:
         self.clock = Clock(table, conditions, key) if conditions.take_time(topology) else None
         codec = Noisy(codec, noise) if noise else codec
         self._wiring = Wiring(
-            table, post, self.meter, self.clock, codec, layout or codec.layout, noise, key, sends_mask_indices
+            table,
+            post,
+            self.meter,
+            self.clock,
+            codec,
+            layout or codec.layout,
+            noise,
+            key,
+            sends_mask_indices,
+            byzantine,
         )
         self._post, self._graphs = post, GraphSequence(self._wiring)
         self._in_flight: list[Compressed] = []
         self._copies_made = 0
+        self._is_honest = None if byzantine is None or byzantine.is_honest.all() else byzantine.is_honest
 
     @property
     def quality(self) -> float | None:
@@ -75,6 +87,25 @@ class Network:
     @property
     def has_compressed(self) -> bool:
         return self._wiring.has_compressed
+
+    @property
+    def degrees(self) -> Rows:
+        """How many neighbours each node hears in this iteration's graph, as a column."""
+        graph = self._graphs.graph()
+        degrees = np.diff(graph.adjacency.indptr) if graph.is_directed else graph.degrees
+        return torch.from_numpy(degrees[self.nodes, None]).to(self._wiring.codec.like)
+
+    @property
+    def eigenvalues(self) -> torch.Tensor:
+        """Those of W, ascending to the leading 1. Above 1,000 nodes, only the smallest and the two largest."""
+        is_symmetric = not (self.topology.is_directed or self.topology.changes)
+        require(is_symmetric, "Only a fixed undirected graph has real eigenvalues. Use network.contraction.")
+        return torch.from_numpy(np.append(self.topology.eigenvalues, 1.0))
+
+    @property
+    def contraction(self) -> float:
+        """‖W − J‖₂. On a directed or changing graph, the factor by which disagreement falls in a turn in the end."""
+        return self.topology.contraction
 
     def mix(self, x: Rows) -> Rows:
         """WX, by sending X uncompressed to each neighbour."""
@@ -95,15 +126,17 @@ class Network:
 
     def broadcast(self, z: Rows, using: Codec | None = None) -> Compressed:
         """Send Q = C(Z) to every other node, whatever the graph, by all-gather. Its `mixed` is then the mean of Q."""
+        self._require_no_attack()
         return self._send(z.clone() if self._keeps(using) else z, None, using, self._everyone)
 
     def average(self, x: Rows) -> Rows:
         """The mean over all nodes, as one row, by all-reduce. It ignores the graph, and costs 2(n − 1)·d·F bits."""
         self._require_own_rows(x)
+        self._require_no_attack()
         bits = all_reduce_bits(x.shape[1], x.itemsize, self.n)[self.nodes]
         traffic = Collective(bits, stages=2 * (self.n - 1), size=8 * x.itemsize * x.shape[1] / self.n)
         with self._post.watch("mixing"):
-            return self._wiring.send(traffic, lambda: self._post.mean(x))[0]
+            return self._wiring.send(traffic, lambda: self._post.mean(x, self._is_honest))[0]
 
     def public_copy(self, start: Rows | float = 0) -> PublicCopy:
         """X̂, starting at a number or at given rows. Unequal rows must first be sent, and that is counted."""
@@ -136,6 +169,7 @@ class Network:
 
     def turns(self) -> Turns:
         """For methods whose nodes do not wait for each other."""
+        self._require_no_attack()
         return Turns(self._wiring)
 
     def compressor(self, name: str | None, **flags: Any) -> Codec:
@@ -183,6 +217,8 @@ class Network:
         self._wiring.step, self._wiring.draws_made = step, 0
         if self.clock:
             self.clock.begin_step(step)
+        if self._wiring.byzantine:
+            self._wiring.byzantine.begin_step(step)
 
     def settle(self) -> None:
         """Wait for every message that is still on its way."""
@@ -227,6 +263,10 @@ class Network:
         if transport.size > 1:
             self._in_flight.append(sent)
         return sent
+
+    def _require_no_attack(self) -> None:
+        if self._wiring.byzantine:
+            self._wiring.byzantine.require("all")
 
     def _require_own_rows(self, x: Rows, width: int | None = None) -> None:
         shape = x.shape

@@ -57,8 +57,12 @@ class Post:
         sums |= self.swap({r: sums[rank] for r in others if sums}, {r: (1, len(columns[r])) for r in shares}, rows)
         return torch.cat([sums[r] for r in sorted(sums)], dim=1)
 
-    def mean(self, rows: Rows) -> Rows:
-        return self.total(rows).div_(self.n)
+    def mean(self, rows: Rows, counted: np.ndarray | None = None) -> Rows:
+        """Over all nodes, or over those that are true in `counted`."""
+        if counted is None:
+            return self.total(rows).div_(self.n)
+        left_out = torch.as_tensor(~counted[self.blocks[self.transport.rank], None], device=rows.device)
+        return self.total(rows.masked_fill(left_out, 0)).div_(int(counted.sum()))
 
     def collect(self, rows: Rows) -> Rows:
         """Every node's row on rank 0; the other ranks keep their own."""

@@ -1,5 +1,7 @@
 """What a checkpoint needs of the network."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,21 @@ def restore_common_state(network: Network, state: dict[str, Any]) -> None:
     network._graphs.turn, network._graphs.last_talked = state["turn"]
     if network.clock:
         network.clock.restore(state["clock"])
+
+
+@contextmanager
+def unbilled(network: Network) -> Iterator[None]:
+    """Messages within are true, cost nothing, and leave the network as it was."""
+    wiring, clock = network._wiring, network.clock
+    state, bits, seconds = common_state(network), network.meter.bits.copy(), dict(wiring.post.watch.seconds)
+    kept = wiring.byzantine, wiring.draws_made
+    wiring.byzantine = wiring.clock = None
+    try:
+        yield
+    finally:
+        (wiring.byzantine, wiring.draws_made), wiring.clock, network.meter.bits[:] = kept, clock, bits
+        restore_common_state(network, state)
+        wiring.post.watch.seconds.update(seconds)
 
 
 def row_starts(network: Network) -> list[np.ndarray]:

@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from pcode.compression.codec import Codec
+from pcode.network.byzantine import Byzantine
 from pcode.network.clock import Clock, Due
 from pcode.network.post import Post
 from pcode.network.table import LinkTable
@@ -29,6 +30,7 @@ class Wiring:
     noise: float
     key: Key
     sends_mask_indices: bool = True
+    byzantine: Byzantine | None = None
     has_compressed: bool = False
     step: int = 0
     draws_made: int = 0

@@ -12,6 +12,8 @@ from pcode.optim.base import Algorithm, Method
 from pcode.optim.corrected.lead import Lead
 from pcode.optim.corrected.led import Led
 from pcode.optim.corrected.scaffnew import DecentralizedScaffnew
+from pcode.optim.directed.push_pull import PushPull
+from pcode.optim.directed.sgp import Sgp
 from pcode.optim.gossip.def_atc import DefAtc
 from pcode.optim.gossip.dimix import Dimix
 from pcode.optim.gossip.dsgd import Dsgd
@@ -77,8 +79,12 @@ def wants_every_link(form: Any, topology: Topology) -> bool:
     """Whether the default --edge_fraction, under which no link is active, would be refused or leave the nodes alone."""
     if not has_fields(form):
         return False
-    groups = [field for field in fields_of(form).values() if inspect.isclass(field) and issubclass(field, RandomLinks)]
-    return (bool(groups) and topology.n > 1) or (issubclass(form, Ticopd) and topology.changes)
+    return (has_random_links(form) and topology.n > 1) or (issubclass(form, Ticopd) and topology.changes)
+
+
+def has_random_links(form: Any) -> bool:
+    fields = fields_of(form).values() if has_fields(form) else ()
+    return any(inspect.isclass(field) and issubclass(field, RandomLinks) for field in fields)
 
 
 def require_sound(method: Method, topology: Topology, has_momentum: bool) -> None:
@@ -99,6 +105,9 @@ def require_sound(method: Method, topology: Topology, has_momentum: bool) -> Non
             require(method.links.one_edge, "--shared_mask needs --one_edge True.")
         case Docom(hybrid=estimate) | GtHsgd(hybrid=estimate):
             _require_estimate(estimate.momentum_beta, estimate.initial_batch_num)
+        case Sgp() | PushPull():
+            for phase in getattr(topology, "phases", [topology]):
+                _require_shares(phase, isinstance(method, Sgp))
         case Motef():
             _require_estimate(method.beta, method.initial_batch_num)
         case Dgc():
@@ -181,6 +190,16 @@ def _of_compression(algorithm: Algorithm, network: Network) -> None:
             )
         case Swarm(spacing=None) if algorithm.quantize_level or algorithm.quantize_bits:
             log.warning("swarm_sgd sends whole values unless --side_length gives the spacing of its lattice.")
+
+
+def _require_shares(graph: Topology, only_pushes: bool) -> None:
+    """Of a directed matrix that a user gave."""
+    given = [weights for weights in (graph.push_weights, graph.pull_weights) if weights is not None]
+    require(all(weights.data.min() > 0 for weights in given), "sgp and push_pull need weights that are not negative.")
+    require(
+        not (given and only_pushes and graph.push_weights is None),
+        "In sgp a node splits its row among those that hear it, so the matrix's columns must sum to 1. Use push_pull.",
+    )
 
 
 def _require_estimate(*values: float | None) -> None:

@@ -15,6 +15,9 @@ from pcode.problems.oracle import Oracle
 from pcode.registry import Factory, Registry, arguments_of, call_with
 from pcode.rows import Rate, Rows
 
+# What a variant may depend on besides flags: the graph, a non-smooth term, and attackers or a robust aggregator.
+CIRCUMSTANCES = ("topology", "is_composite", "is_byzantine")
+
 
 class Method(Configurable):
     """What `--optimizer` names: its settings, and what it declares of itself."""
@@ -28,11 +31,16 @@ class Method(Configurable):
     uses_weights: ClassVar[bool] = True  # of its links, so that --mixing_weights acts
     # Besides fixed undirected graphs: "changing" ones, "directed" ones whose W keeps the mean, and "unbalanced" ones.
     also_on: ClassVar[tuple[str, ...]] = ()
+    proximal: ClassVar[bool] = False  # whether its `step` applies `gradient.prox`, so that it minimises f + r
+    # Which attacks and aggregators it takes: it reads WZ ("mixed"), other "sums" over neighbours, or single "links".
+    reads: ClassVar[str] = "mixed"
+    reads_samples: ClassVar[bool] = False  # whether it asks for more than mini-batch gradients, which privacy forbids
     is_synchronous: ClassVar[bool] = True
     runner: ClassVar[str] = "gossip"  # which of pcode/runners carries it out
     # The memory of state is measured after `start`. Only state that appears later needs declaring: in all, so many
     rows_kept: ClassVar[int] = 0  # matrices the size of X,
-    link_rows_kept: ClassVar[int] = 0  # and so many with a row for each end of each link.
+    link_rows_kept: ClassVar[int] = 0  # so many with a row for each end of each link,
+    sample_rows_kept: ClassVar[int] = 0  # and so many with a row for each sample of each node.
     search_space: ClassVar[dict[str, Range]] = {}  # what `pcode tune` varies besides the step size
     auto_values: ClassVar[dict[str, Rule]] = {}  # how `auto` is worked out, where the common rules do not hold
     # Flags under which the shared checks run it, a dict for each of its forms.
@@ -58,8 +66,12 @@ class Algorithm(Method, ABC):
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
         """One iteration, changing `x` in place."""
 
-    def measured(self) -> dict[str, float]:
-        """Further columns, under these very names. Rank 0's values are logged."""
+    def measured(self, *args: Any, **kwargs: Any) -> Mapping[str, Any]:
+        """Further columns, at each evaluation. It may ask for `x`, `gradient` and `optimum`, which is x* or None.
+
+        Nothing that it calls is counted or changes the run. Of a number, rank 0's is logged. A value for each node
+        is logged as mean_NAME, and its largest as worst_NAME.
+        """
         return {}
 
     def gather_state(self) -> None:
@@ -71,7 +83,7 @@ class Algorithm(Method, ABC):
 
 @dataclass(frozen=True)
 class Variant:
-    """Another method, which a name stands for under a condition on flags or the `topology`."""
+    """Another method, which a name stands for under a condition on flags or the `CIRCUMSTANCES`."""
 
     method: Callable[..., Any]
     applies: Callable[..., object]
@@ -118,7 +130,7 @@ class Algorithms(Registry[Any]):
     def arguments(self, name: str) -> dict[str, inspect.Parameter]:
         arguments = dict(_own_arguments(self[name]))
         for variant in self._variants.get(self[name], ()):
-            deciding = {flag: each for flag, each in arguments_of(variant.applies).items() if flag != "topology"}
+            deciding = {flag: each for flag, each in arguments_of(variant.applies).items() if flag not in CIRCUMSTANCES}
             arguments |= deciding | _own_arguments(variant.method) | arguments
         return arguments
 
@@ -142,6 +154,12 @@ algorithms = Algorithms()
 def trait(algorithm: str, name: str) -> Any:
     """What an algorithm declares of itself. One that is registered as a function has the defaults."""
     return getattr(algorithms[algorithm], name, getattr(Method, name))
+
+
+def is_proximal(algorithm: str) -> bool:
+    """A subclass with a step of its own must say so anew, or it would silently ignore r."""
+    classes = [base for base in getattr(algorithms[algorithm], "__mro__", ()) if {"proximal", "step"} & set(vars(base))]
+    return bool(vars(classes[0] if classes else algorithms[algorithm]).get("proximal"))
 
 
 def steps_in_lockstep(algorithm: str) -> bool:

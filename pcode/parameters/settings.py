@@ -8,7 +8,18 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import ConfigDict
 
 from pcode.parameters.declare import Condition, Group, Kind
-from pcode.parameters.groups import clock, compression, graph, method, output, problem, recommender, server, training
+from pcode.parameters.groups import (
+    clock,
+    compression,
+    graph,
+    method,
+    output,
+    problem,
+    problem_classes,
+    recommender,
+    server,
+    training,
+)
 
 
 class Settings(
@@ -21,6 +32,9 @@ class Settings(
     training.TrainingFlags,
     training.RateFlags,
     training.EvaluationFlags,
+    problem_classes.NonsmoothFlags,
+    problem_classes.ByzantineFlags,
+    problem_classes.PrivacyFlags,
     clock.ClockFlags,
     method.RivalFlags,
     server.ServerFlags,
@@ -104,6 +118,13 @@ def _flags_of(group: type[Group]) -> Iterable[Flag]:
 
 FLAGS = {flag.name: flag for group in Settings.__bases__ for flag in _flags_of(group)}
 ALIASES = {alias: flag.name for flag in FLAGS.values() for alias in flag.aliases}
+
+
+# What the methods of a comparison must share, as it says what is minimised, against whom, and how privately.
+OF_THE_OBJECTIVE = (
+    *("weight_decay", "nonconvex_penalty", "l1_penalty", "constraint", "constraint_radius"),
+    *("byzantine_ids", "attack", "attack_strength", "dp_noise_multiplier", "dp_delta"),
+)
 
 
 def result_settings(names: Iterable[str]) -> list[str]:

@@ -11,11 +11,12 @@ from pcode.parameters.groups.clock import ClockFlags
 from pcode.parameters.groups.graph import GraphFlags
 from pcode.parameters.groups.problem import DataFlags, ModelFlags
 from pcode.parameters.groups.recommender import RecommenderFlags
+from pcode.parameters.settings import OF_THE_OBJECTIVE
 
 Names = str | Sequence[str]
 
 SEED = "manual_seed"
-AXES = ("iteration", "epoch", "bits_transmitted", "rounds", "samples", "wall_time", "simulated_time")
+AXES = ("iteration", "epoch", "bits_transmitted", "rounds", "samples", "wall_time", "simulated_time", "epsilon")
 ABOUT_THE_RUN = ("run", "method", "status", "code_version", "error", "data_version", "spectral_gap", "auto", "tuned")
 VERSIONS = ("code_version", "data_version")
 SQUARED = "^2"
@@ -26,6 +27,7 @@ _TITLES = {
     "samples": "gradient evaluations",
     "wall_time": "wall time (s)",
     "simulated_time": "simulated time (s)",
+    "epsilon": "privacy loss ε",
     "n_nodes": "nodes",
     "graph_topology": "graph",
     "lr": "learning rate",
@@ -38,7 +40,15 @@ _OF_THE_PROBLEM = (
         for group in (DataFlags, ModelFlags, GraphFlags, ClockFlags, RecommenderFlags)
         for name in group.model_fields
     ),
-    *("weight_decay", "nonconvex_penalty", "stop_criteria", "num_epochs", "num_iterations", "max_bits", "target_value"),
+    *(
+        *OF_THE_OBJECTIVE,
+        "gradient_noise_df",
+        "stop_criteria",
+        "num_epochs",
+        "num_iterations",
+        "max_bits",
+        "target_value",
+    ),
     *VERSIONS,
 )
 _WORDS = {"top1": "accuracy (%)", "top5": "top-5 accuracy (%)", "grad": "gradient", "ppl": "perplexity"}

@@ -94,6 +94,12 @@ class Ranking:
                 is_best = matched[0] == rivals[0].series.method
                 meaning = " So this problem cannot show which method communicates better." * is_best
                 yield f"{where}odes that never communicate do as well as {', '.join(matched)}.{meaning}"
+            if "epsilon" in self._frame:
+                spent = {each.series.label: each.series.finals("epsilon") for each in rivals}
+                spent = {label: np.nan_to_num(own, nan=np.inf).max() for label, own in spent.items() if len(own)}
+                if spent and max(spent.values()) > 1.05 * min(spent.values()):
+                    figures = ", ".join(f"{label} {epsilon:.3g}" for label, epsilon in spent.items())
+                    yield f"The methods are not equally private. Their ε is: {figures}."
         for each in entrants:
             if each.series.tuned.get("status") == "search failed" and not each.series.is_control:
                 yield f"The search for {each.series.label} failed, so its place says little about the method."

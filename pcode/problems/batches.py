@@ -1,6 +1,7 @@
 """The mini-batches of any step, worked out from its number: there is no position to save."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -34,6 +35,18 @@ class Group:
     def indices_of(self, part: slice) -> np.ndarray:
         return self.indices if len(self.indices) == 1 else self.indices[part]
 
+    def unpadded(self) -> list["Group"]:
+        if self.sizes is None:
+            return [self]
+        rows = enumerate(zip(self.indices, self.sizes, strict=True), self.rows.start)
+        return [Group(slice(row, row + 1), indices[None, :size]) for row, (indices, size) in rows]
+
+    def part(self, start: int, stop: int) -> "Group":
+        """Of those of its nodes that lie in these rows."""
+        own = slice(start - self.rows.start, stop - self.rows.start)
+        loaded = None if self.loaded is None else self.loaded.setdefault(("part", start), {})
+        return Group(slice(start, stop), self.indices_of(own), loaded, None if self.sizes is None else self.sizes[own])
+
 
 @dataclass
 class _Cohort:
@@ -64,9 +77,10 @@ class Batches:
         pads: bool = False,
     ) -> None:
         self.shards, self.nodes = shards, nodes
-        self._key, self._shuffle, self._reshard = key.child("batches"), shuffle, reshard
+        self._key, self._shuffle, self.reshards = key.child("batches"), shuffle, reshard
         self.steps_per_pass = -(-shards.sizes // (batch_size or shards.sizes))  # of every node
         self._batch_size = batch_size
+        self._wholes: list[Group] = []
         self._singles: dict[int, _Cohort] = {}
         # Padding goes by the longest shard of all, so that a node's bits do not depend on which share its rank.
         self._pads = pads and not reshard and self.steps_per_pass.max() == 1 and np.ptp(shards.sizes) == 1
@@ -87,6 +101,45 @@ class Batches:
             cohort.whole or self._batch(cohort, "steps", *divmod(step - 1, cohort.steps_per_pass))
             for cohort in self._cohorts
         ]
+
+    def fresh(self, step: int, call: int) -> list[Group]:
+        """Further full batches within a step, each the start of an order of its own."""
+        return [
+            cohort.whole or self._batch(cohort, f"fresh {step} {call}", (step - 1) // cohort.steps_per_pass, 0)
+            for cohort in self._cohorts
+        ]
+
+    def sizes_at(self, step: int, is_fresh: bool) -> np.ndarray:
+        """Of every node's batch, on any rank."""
+        sizes, full = self.shards.sizes, self.full_sizes
+        return np.minimum(full, sizes - (0 if is_fresh else (step - 1) % self.steps_per_pass * full))
+
+    @property
+    def full_sizes(self) -> np.ndarray:
+        return np.minimum(self._batch_size or self.shards.sizes, self.shards.sizes)
+
+    def whole(self, step: int) -> list[Group]:
+        """The shards."""
+        if self.reshards or not self._wholes:
+            self._wholes = [
+                cohort.whole or Group(cohort.rows, self._held(cohort, (step - 1) // cohort.steps_per_pass), {})
+                for cohort in self._cohorts
+            ]
+        return self._wholes
+
+    def positions(self, group: Group) -> np.ndarray:
+        """Where a batch's samples lie in their shards; −1 for padding."""
+        positions = self._places[group.indices] - self.shards.starts[self.nodes[group.rows], None]
+        is_padding = False if group.sizes is None else np.arange(group.batch_size) >= group.sizes[:, None]
+        return np.where(is_padding, -1, positions)
+
+    def samples_at(self, positions: np.ndarray, rows: slice = slice(None), sweep: int = 0) -> np.ndarray:
+        """The reverse."""
+        return self.shards.order(sweep if self.reshards else 0)[self.shards.starts[self.nodes[rows], None] + positions]
+
+    @cached_property
+    def _places(self) -> np.ndarray:
+        return np.argsort(self.shards.order(0))
 
     def extra(self, step: int, number: int) -> list[Group]:
         """Batch `number` of a pass of its own, for those nodes whose pass is that long."""
@@ -117,7 +170,7 @@ class Batches:
             return _Cohort(rows, size, size, Group(rows, indices, {}, sizes))
         size = int(self.shards.sizes[self.nodes[rows.start]])
         cohort = _Cohort(rows, size, self._batch_size or size)
-        if cohort.steps_per_pass == 1 and not self._reshard:
+        if cohort.steps_per_pass == 1 and not self.reshards:
             cohort.whole = Group(rows, self._held(cohort, 0), loaded={})
         return cohort
 
@@ -136,9 +189,36 @@ class Batches:
             return self._held(cohort, sweep)
         nodes = self.nodes[cohort.rows]
         places = Draws(self._key.child(purpose, sweep, cohort.size), nodes).integers(cohort.size, np.uint64).argsort()
-        places += self.shards.starts[nodes, None]
-        return self.shards.order(sweep if self._reshard else 0)[places]
+        return self.samples_at(places, cohort.rows, sweep)
 
     def _held(self, cohort: _Cohort, sweep: int) -> np.ndarray:
         starts = self.shards.starts[self.nodes[cohort.rows]][: 1 if self.shards.overlap else None]
-        return self.shards.order(sweep if self._reshard else 0)[starts[:, None] + np.arange(cohort.size)]
+        return self.shards.order(sweep if self.reshards else 0)[starts[:, None] + np.arange(cohort.size)]
+
+
+class IndependentBatches(Batches):
+    """Each batch is so many uniform draws from the shard, with replacement."""
+
+    def at(self, step: int) -> list[Group]:
+        return self.fresh(step, 0)
+
+    def fresh(self, step: int, call: int) -> list[Group]:
+        if self.reshards:
+            return [self._drawn(cohort.rows, step, call) for cohort in self._cohorts]
+        return [self._drawn(slice(0, len(self.nodes)), step, call)]
+
+    def of_node(self, row: int, step: int) -> Group:
+        return self._drawn(slice(row, row + 1), step, 0)
+
+    def sizes_at(self, step: int, is_fresh: bool) -> np.ndarray:
+        return self.full_sizes
+
+    @property
+    def full_sizes(self) -> np.ndarray:
+        return np.full(len(self.shards.sizes), self._batch_size)
+
+    def _drawn(self, rows: slice, step: int, call: int) -> Group:
+        nodes = self.nodes[rows]
+        words = Draws(self._key.child("iid", step, call), nodes).integers(self._batch_size or 0, np.uint64)
+        positions = (words >> 1).view(np.int64) % self.shards.sizes[nodes, None]
+        return Group(rows, self.samples_at(positions, rows, (step - 1) // int(self.steps_per_pass[nodes[0]])))

@@ -12,9 +12,13 @@ from torch import nn
 from pcode.problems.engines.averaging import Averaging
 from pcode.problems.engines.base import Scores
 from pcode.problems.losses import ConvexLoss, SquaredError
+from pcode.problems.nonsmooth import L1AndConstraint, Nonsmooth
 from pcode.problems.problem import Problem, trainable
 from pcode.problems.samples import Samples
 from pcode.rows import Rows
+
+Smooth = Callable[[np.ndarray], tuple[float, np.ndarray]]
+MOST_PROXIMAL_STEPS = 30_000
 
 
 class ConvexObjective(ABC):
@@ -34,6 +38,10 @@ class ConvexObjective(ABC):
     def gap(self, x: np.ndarray) -> float:
         """f(x) − f(x*)."""
 
+    @abstractmethod
+    def smooth(self) -> Smooth:
+        """f and its gradient."""
+
     def scores(self, x: Rows) -> Scores:
         rows = x.double().cpu().numpy()
         return {
@@ -50,6 +58,10 @@ class MeanOfPoints(ConvexObjective):
     def gap(self, x: np.ndarray) -> float:
         return (1 + self.weight_decay) / 2 * float(np.square(x - self.minimiser).sum())
 
+    def smooth(self) -> Smooth:
+        self.solve()
+        return lambda x: (self.gap(x), (1 + self.weight_decay) * (x - self.minimiser))
+
 
 class LinearModel(ConvexObjective):
     def __init__(self, problem: Problem, weights: np.ndarray, weight_decay: float, layer: nn.Linear) -> None:
@@ -60,7 +72,7 @@ class LinearModel(ConvexObjective):
 
     def solve(self) -> bool:
         """Newton's method with conjugate gradients, down to the rounding error of the gradient."""
-        self._inputs, self._targets = _features(self.problem.train), self.problem.train.labels.reshape(1, -1)
+        self.smooth()
         x = np.zeros(self.problem.layout.width)
         value, gradient, hessian = self._expand(x)
         first = np.linalg.norm(gradient)
@@ -89,6 +101,10 @@ class LinearModel(ConvexObjective):
             return float(self.weights @ np.square(self._outputs(away))[0, 0] + self.weight_decay / 2 * away @ away)
         return self._value(x)[0] - self._lowest
 
+    def smooth(self) -> Smooth:
+        self._inputs, self._targets = _features(self.problem.train), self.problem.train.labels.reshape(1, -1)
+        return lambda x: self._expand(x)[:2]
+
     def _value(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         losses, slope = self._loss.stacked(self._outputs(x), self._targets)
         return float(self.weights @ losses[0] + self.weight_decay / 2 * x @ x), slope
@@ -108,6 +124,49 @@ class LinearModel(ConvexObjective):
     def _pull_back(self, slope: np.ndarray) -> np.ndarray:
         slope = slope[0] * self.weights
         return np.concatenate([(slope @ self._inputs).ravel(), slope.sum(axis=1) if self._has_bias else []])
+
+
+class Composite(ConvexObjective):
+    """f + r."""
+
+    def __init__(self, f: ConvexObjective, r: Nonsmooth) -> None:
+        super().__init__(f.problem, f.weights, f.weight_decay)
+        self._f, self._r = f.smooth(), r
+        is_unbounded = isinstance(r, L1AndConstraint) and not r.l1_penalty and r.constraint == "nonnegative"
+        self.always_has_minimiser = f.always_has_minimiser or not is_unbounded
+        f.problem = None  # type: ignore[assignment]  # so that a cache of solutions keeps no data set alive
+
+    def solve(self) -> bool:
+        """FISTA (Beck and Teboulle, 2009) with backtracking, restarted as by O'Donoghue and Candès (2015)."""
+        x = y = self._prox(np.zeros(self.problem.layout.width), 0.0)
+        step, t, first = 1.0, 1.0, np.linalg.norm(self._f(x)[1])
+        for _ in range(MOST_PROXIMAL_STEPS):
+            gradient, step = self._f(y)[1], 1.1 * step
+            while True:  # by the gradients, since the values differ only by rounding near the end
+                new = self._prox(y - step * gradient, step)
+                move = new - y
+                if not step * (self._f(new)[1] - gradient) @ move > move @ move:
+                    break
+                step /= 2
+            if (residual := np.linalg.norm(move) / step) <= 1e-14 * first or not np.isfinite(residual):
+                break
+            t = 1.0 if move @ (new - x) < 0 else t
+            following = (1 + np.sqrt(1 + 4 * t * t)) / 2
+            x, y, t = new, new + (t - 1) / following * (new - x), following
+        self.minimiser, self._lowest = new, self._value(new)
+        return bool(residual <= 1e-9 * first and (self.always_has_minimiser or step < 1e6))
+
+    def gap(self, x: np.ndarray) -> float:
+        return self._value(x) - self._lowest
+
+    def smooth(self) -> Smooth:
+        return self._f
+
+    def _value(self, x: np.ndarray) -> float:
+        return self._f(x)[0] + float(self._r.value(torch.from_numpy(x)[None]))
+
+    def _prox(self, z: np.ndarray, s: float) -> np.ndarray:
+        return self._r.prox(torch.from_numpy(z)[None], s)[0].numpy()
 
 
 def convex_objective(problem: Problem, weights: np.ndarray, weight_decay: float) -> ConvexObjective | None:

@@ -1,64 +1,161 @@
-"""The gradient function that an algorithm sees."""
+"""What an algorithm may ask of the problem."""
 
+import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
-from itertools import count
 from typing import Any
 
+import numpy as np
 import torch
 
+from pcode.errors import require
 from pcode.kernels.entries import fresh_like
 from pcode.problems.batches import Batches, Group
-from pcode.problems.engines.base import Engine, Request, Scores
+from pcode.problems.engines.base import Request, Scores
+from pcode.problems.engines.by_node import Engines
+from pcode.problems.nonsmooth import Nonsmooth
+from pcode.problems.privacy import Accountant, PrivateGradient
 from pcode.problems.transforms import Gradient, Query, Regularisation, Transform
 from pcode.randomness import Key
-from pcode.rows import Rows
+from pcode.rows import Rate, Rows
+
+EVERY_NODE = slice(None)
 
 
 class Oracle:
     """`gradient(x)` is U = G + w·X, each node's gradient on this iteration's batch, as a tensor that you may keep.
 
     Further calls within an iteration see the same batch, dropout and noise, and leave batch-norm statistics alone.
+    Only the noise of differential privacy is new at each call.
     """
 
-    def __init__(self, engine: Engine, batches: Batches, transforms: Sequence[Transform], key: Key) -> None:
-        self.layout = engine.layout
+    def __init__(
+        self,
+        engines: Engines,
+        batches: Batches,
+        transforms: Sequence[Transform],
+        key: Key,
+        nonsmooth: Nonsmooth | None = None,
+        private: PrivateGradient | None = None,
+    ) -> None:
+        engine = self._engine = engines.main
+        self.layout, self.nonsmooth = engine.layout, nonsmooth
         self.samples = 0  # gradient evaluations on this rank
         self.scores: Scores = {"loss": engine.hardware.like.new_zeros(len(batches.nodes), dtype=torch.float64)}
         self.passes = math.prod(transform.passes for transform in transforms)  # over a batch, for one gradient
-        self._engine, self.batches = engine, batches
-        self._chain: Gradient = self._of_batch
-        for transform in transforms:
-            self._chain = partial(transform, self._chain)
+        self._engines, self.batches, self._transforms, self._private = engines, batches, transforms, private
         self._regularisers = [each.regulariser for each in transforms if isinstance(each, Regularisation)]
-        self._key = key.child("oracle")
+        self._chain, self._key = self._chained(), key.child("oracle")
         self.on_work: Callable[[Any], None] | None = None  # told how many batches each node computes, for the clock
-        self._step, self._is_scored = 0, True
-        self._groups: list[Group] | None = None
+        self._has_samples_apart = False
+        self.begin_step(0)
 
     def __call__(self, x: Rows, decay_at: Rows | None = None) -> Rows:
         """With `decay_at` = Z it is G + w·Z, G still being taken at X."""
-        scores = None
-        if self._groups is None:
-            self._groups, scores = self.batches.at(self._step), self.scores if self._is_scored else {}
+        scores, self._unscored = self._unscored, None
         if self.on_work:
             self.on_work(self.passes)
-        return self._estimate(Query(x, self.batches.nodes, self._key.child(self._step), self._groups, scores, decay_at))
+        query = Query(x, self.batches.nodes, self._batch_key, self._groups or self._batch(), scores, decay_at)
+        return self._estimate(query, EVERY_NODE)
+
+    def fresh(self) -> None:
+        """Move on to a new batch, with new dropout and noise."""
+        self._renewals += 1
+        self._groups, self._batch_key = None, self._key.child(self._step, "fresh", self._renewals)
+        self._unscored = self._unscored or {}
+
+    def value(self, x: Rows) -> torch.Tensor:
+        """f_i on this batch, of which U is the gradient: a number for each node."""
+        self._require_open("value")
+        scores, engine = {"loss": torch.zeros_like(self.scores["loss"])}, self._engine
+        with self._engines.keeping_buffers():
+            self._plain(x, self._batch(), 1, scores=scores)
+            own = engine.inspect(x, engine.buffers, None)["penalty"] if engine.problem.penalty else 0
+        return (scores["loss"].cpu() + own + sum(each.value(x) for each in self._regularisers)).to(x)
+
+    def hvp(self, x: Rows, v: Rows) -> Rows:
+        """The Hessian of that f_i, times each node's row of `v`."""
+        self._require_open("hvp")
+        v = v.expand_as(x)
+        product = self._plain(x, self._batch(), 1, along=v)
+        for regulariser in self._regularisers:
+            regulariser.add_hessian_product(product, x, v)
+        return product
+
+    def exact(self, x: Rows) -> Rows:
+        """U on the whole shard, without noise, clipping or `sam`."""
+        self._require_plain_samples("exact")
+        batches, size = self.batches, self.batches.full_sizes
+        at_once = max(2, int(size.max()))
+        u = self._plain(x, batches.whole(self._step), batches.shards.sizes / size, at_once=at_once)
+        return u.add_(self.regularisation(x))
+
+    @property
+    def shard_sizes(self) -> torch.Tensor:
+        return torch.as_tensor(self.batches.shards.sizes[self.batches.nodes], device=self.scores["loss"].device)
+
+    @property
+    def largest_shard(self) -> int:
+        """On any rank. State with an entry for each sample should be this wide, so that it can move between ranks."""
+        return int(self.batches.shards.sizes.max())
+
+    @property
+    def indices(self) -> torch.Tensor:
+        """Where this batch's samples lie in each node's shard. A batch that is shorter than another ends in −1."""
+        self._require_fixed_shards("indices")
+        width = self.batches.sizes_at(self._step, self._renewals > 0).max()
+        positions = np.full((len(self.batches.nodes), width), -1)
+        for group in self._batch():
+            positions[group.rows, : group.batch_size] = self.batches.positions(group)
+        return torch.as_tensor(positions, device=self.scores["loss"].device)
+
+    def per_sample(self, x: Rows, indices: Any) -> torch.Tensor:
+        """U of each sample at these positions in the shards, as nodes × samples × parameters; 0 at the position −1."""
+        self._require_fixed_shards("per_sample")
+        if not self._has_samples_apart:
+            self._engine.require_samples_apart("gradient.per_sample")
+            self._has_samples_apart = True
+        batches, positions = self.batches, torch.as_tensor(indices).cpu().numpy()
+        is_table = positions.dtype.kind == "i" and positions.ndim > 0 and positions.shape[:-1] in ((), (len(x),))
+        require(is_table, "gradient.per_sample takes whole numbers, in a row for each node or in one for all.")
+        positions, sizes = np.broadcast_to(positions, (len(x), positions.shape[-1])), batches.shards.sizes
+        is_within = (positions >= -1) & (positions < sizes[batches.nodes, None])
+        require(is_within.all(), "gradient.per_sample got a position beyond a node's shard. Put −1 in its place.")
+        found, before = x.new_empty(*positions.shape, x.shape[1]), self.samples
+        for j, column in enumerate(batches.samples_at(positions.clip(0)).T):
+            groups = [Group(slice(0, len(x)), column[:, None])]
+            found[:, j] = self._estimate(Query(x, batches.nodes, self._batch_key, groups, None), EVERY_NODE)
+        self.samples = before + self.passes * int((positions >= 0).sum())
+        if self.on_work:
+            full = batches.full_sizes
+            self.on_work(self.passes * np.minimum(positions.shape[1], np.maximum(sizes, full)) / full)
+        return found.masked_fill_(torch.as_tensor(positions < 0, device=x.device)[..., None], 0)
+
+    def prox(self, z: Rows, s: Rate) -> Rows:
+        """prox_s of the problem's non-smooth term, as a new tensor. `s` may be a column."""
+        return self.nonsmooth.prox(z, s) if self.nonsmooth else z.clone()
 
     def mean_over(self, x: Rows, batches: int | None = None) -> Rows:
         """The mean of U over the samples of this many extra batches: at most one pass, which is the default."""
-        total, seen = torch.zeros_like(x), x.new_zeros(len(x), 1)
-        for number in count():
-            groups = self.batches.extra(self._step, number)
-            if not groups or number == batches:
-                break
-            u = self._estimate(Query(x, self.batches.nodes, self._key.child(self._step, "extra", number), groups, None))
-            for group in groups:
-                total[group.rows].add_(u[group.rows], alpha=group.batch_size)
-                seen[group.rows] += group.batch_size
+        total, seen, lengths = torch.zeros_like(x), x.new_zeros(len(x), 1), self.batches.steps_per_pass.clip(0, batches)
+        for number in range(lengths.max()):
+            key, nodes = self._key.child(self._step, "extra", number), self.batches.nodes
+            if self._private:  # batches of random size count alike
+                groups = self._private.draw(key, slice(0, len(x)))
+                goes_on = lengths[nodes] > number
+                groups = [Group(each.rows, each.indices, sizes=each.sizes * goes_on) for each in groups]
+                weights = torch.from_numpy(goes_on[:, None]).to(x)
+                total += self._estimate(Query(x, nodes, key, groups, None), lengths > number) * weights
+                seen += weights
+            elif groups := self.batches.extra(self._step, number):
+                u = self._estimate(Query(x, nodes, key, groups, None), EVERY_NODE)
+                for group in groups:
+                    total[group.rows].add_(u[group.rows], alpha=group.batch_size)
+                    seen[group.rows] += group.batch_size
         if self.on_work:
-            self.on_work(self.batches.steps_per_pass.clip(0, batches) * self.passes)
+            self.on_work(lengths * self.passes)
         return total.div_(seen)
 
     def regularisation(self, x: Rows) -> Rows:
@@ -70,14 +167,39 @@ class Oracle:
 
     def of_node(self, x: Rows, row: int, number: int) -> Rows:
         """U of one node alone, as one row, on its own batch of this number. For asynchronous methods."""
-        group, key = self.batches.of_node(row, number), self._key.child(number)
-        return self._estimate(Query(x[group.rows], self.batches.nodes[group.rows], key, [group], self.scores))
+        rows, key, node = slice(row, row + 1), self._key.child(number), int(self.batches.nodes[row])
+        if self._private:  # a batch must not come again in a later step, where it would count as another
+            groups = self._private.draw(key := key.child("alone", self._step, node), rows)
+        else:
+            groups = [self.batches.of_node(row, number)]
+        return self._estimate(Query(x[rows], self.batches.nodes[rows], key, groups, self.scores), node)
 
     def begin_step(self, step: int, is_scored: bool = True) -> None:
         """Small models spend a good part of a step on their loss, so it is taken only if it will be read."""
-        self._step, self._groups, self._is_scored = step, None, is_scored
+        self._step, self._renewals, self._batch_key = step, 0, self._key.child(step)
+        self._groups: list[Group] | None = None
+        self._unscored: Scores | None = self.scores if is_scored else {}  # for the first call on a batch
+        if self._private:
+            self._private.begin_step()
 
-    def _estimate(self, query: Query) -> Rows:
+    def _batch(self) -> list[Group]:
+        if self._groups is None and self._private:
+            self._groups = self._private.draw(self._batch_key, slice(0, len(self.batches.nodes)))
+        elif self._groups is None:
+            step, call = self._step, self._renewals
+            self._groups = self.batches.fresh(step, call) if call else self.batches.at(step)
+        return self._groups
+
+    def _chained(self) -> Gradient:
+        chain: Gradient = self._of_batch
+        for transform in self._transforms:
+            chain = partial(transform, chain)
+        return chain
+
+    def _estimate(self, query: Query, everywhere: slice | np.ndarray | int) -> Rows:
+        """`everywhere` names the query's nodes on all ranks."""
+        if self._private:
+            self._private.charge(query.key, everywhere)
         with self._engine.hardware.watch("gradient"):
             return self._chain(query)
 
@@ -89,7 +211,57 @@ class Oracle:
             x = x.new_empty(len(self.batches.nodes), x.shape[1])
             x[only] = query.x
         out = fresh_like(x)
+        if self._private:
+            self._private(x, out, query)
+        else:
+            for engine, group in self._engines.share_out(query.groups):
+                engine.gradients(Request(x, out, group, query.key, query.scores))
         for group in query.groups:
-            self._engine.gradients(Request(x, out, group, query.key, query.scores))
             self.samples += group.n_samples
         return out if is_whole else out[only]
+
+    def _plain(self, x: Rows, groups: list[Group], work: Any, scores: Scores | None = None, **options: Any) -> Rows:
+        """A pass with no transform, which counts as `work` batches on the clock."""
+        x = x.contiguous()
+        require(len(x) == len(self.batches.nodes), "The gradient takes a row for each node of this process.")
+        out = torch.empty_like(x)
+        with self._engine.hardware.watch("gradient"):
+            for engine, group in self._engines.share_out(groups):
+                parts = group.unpadded() if "along" in options else [group]
+                engine = self._engines.by_autograd(engine) if "along" in options else engine
+                for part in parts:
+                    engine.gradients(Request(x, out, part, self._batch_key, scores, **options))
+                self.samples += group.n_samples
+        if self.on_work:
+            self.on_work(work)
+        return out
+
+    def _require_open(self, call: str) -> None:
+        require(not self._private, f"gradient.{call} reads the data without noise, which --dp_clip cannot allow.")
+
+    def _require_plain_samples(self, call: str) -> None:
+        self._require_open(call)
+        problem = self._engine.problem
+        require(not problem.sampler, f"gradient.{call} needs the shard's own samples, but a sampler draws the batches.")
+        require(not problem.train.ordered, f"gradient.{call} needs separate samples, not running text.")
+
+    def _require_fixed_shards(self, call: str) -> None:
+        self._require_plain_samples(call)
+        require(not self.batches.reshards, f"gradient.{call} needs fixed shards. Leave --reshuffle_per_epoch out.")
+
+
+@contextmanager
+def onlooker(oracle: Oracle) -> Iterator[Oracle]:
+    """One whose calls are not counted, are not private, and leave no trace. Before step 1 it has that step's batch."""
+    twin = copy.copy(oracle)
+    twin._private, twin.on_work, twin.scores = None, None, {"loss": oracle.scores["loss"].clone()}
+    twin._chain = twin._chained()
+    if oracle._private or not oracle._step:
+        twin.begin_step(max(1, oracle._step))
+    twin._unscored = None
+    with oracle._engines.keeping_buffers():
+        yield twin
+
+
+def accountant_of(oracle: Oracle) -> Accountant | None:
+    return oracle._private.accountant if oracle._private else None

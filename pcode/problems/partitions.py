@@ -32,12 +32,12 @@ class Shards:
     def of(self, node: int) -> np.ndarray:
         return self.order(0)[self.starts[node] : self.starts[node] + self.sizes[node]]
 
-    def sample_weights(self) -> np.ndarray:
-        """The weight of each sample in f = (1/n) Σ f_i."""
+    def sample_weights(self, counted: np.ndarray | None = None) -> np.ndarray:
+        """The weight of each sample in f = (1/n) Σ f_i, over all nodes or those that are true in `counted`."""
         if self.overlap:
             return np.full(self.sizes[0], 1 / self.sizes[0])
-        weights = np.empty(self.sizes.sum())
-        weights[self.order(0)] = np.repeat(1 / (len(self.sizes) * self.sizes), self.sizes)
+        weights, counted = np.empty(self.sizes.sum()), np.ones(len(self.sizes)) if counted is None else counted
+        weights[self.order(0)] = np.repeat(counted / (counted.sum() * self.sizes), self.sizes)
         return weights
 
 

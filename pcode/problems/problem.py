@@ -27,6 +27,7 @@ class Problem:
     loss_weight: `loss_weight(targets)`, what the loss of a batch is a mean over, such as the sum of a mask. It is
         needed only where pcode cannot tell, and says so.
     penalty: `penalty(model)`, a term in the parameters that is added to every batch's loss.
+    nonsmooth: a term r for proximal methods, as an object with `value(x)` and `prox(z, s)` on rows of parameters.
     sampler: `sampler(shard, batch_size, rng)`, which draws a batch from a node's (inputs, targets), taking its
         randomness from the NumPy generator `rng`. Scores are still taken on the plain samples.
     metrics: `metrics(model)`, a dict of further numbers for each evaluation.
@@ -40,6 +41,7 @@ class Problem:
 
     _is_built_in = False  # then its module needs no checks
     _keeps_types = True
+    nonsmooth: Any = None
     _before_forward: Callable[[nn.Module, Any], None] | None = None  # is told the inputs, and may fetch weights
 
     def __init__(
@@ -55,8 +57,13 @@ class Problem:
         higher_is_better: Iterable[str] = (),
         collate_fn: Callable[[list], Any] | None = None,
         loss_weight: Callable[[Any], Any] | None = None,
+        nonsmooth: Any = None,
     ) -> None:
         _require_trainable(model)
+        if nonsmooth is not None:
+            is_term = all(callable(getattr(nonsmooth, name, None)) for name in ("value", "prox"))
+            require(is_term and not isinstance(nonsmooth, type), "nonsmooth needs methods value(x) and prox(z, s).")
+            self.nonsmooth = nonsmooth
         functions = {"loss": loss, "penalty": penalty, "sampler": sampler, "metrics": metrics}
         for name, function in (functions | {"collate_fn": collate_fn, "loss_weight": loss_weight}).items():
             if isinstance(function, type) or not (callable(function) or function is None):

@@ -13,12 +13,12 @@ class Regulariser:
 
     def __init__(self, layout: Layout, decayed: Sequence[bool], weight_decay: float, nonconvex_penalty: float) -> None:
         self.weight_decay, self.nonconvex_penalty = weight_decay, nonconvex_penalty
-        self._decayed: list[slice] = []
+        self.decayed: list[slice] = []
         for columns, decays in zip(layout.columns, decayed, strict=True):
-            if decays and self._decayed and self._decayed[-1].stop == columns.start:
-                self._decayed[-1] = slice(self._decayed[-1].start, columns.stop)
+            if decays and self.decayed and self.decayed[-1].stop == columns.start:
+                self.decayed[-1] = slice(self.decayed[-1].start, columns.stop)
             elif decays:
-                self._decayed.append(columns)
+                self.decayed.append(columns)
         self._all_decay = all(decayed)
 
     @classmethod
@@ -32,12 +32,18 @@ class Regulariser:
         if self.weight_decay and self._all_decay:
             out.add_(x, alpha=self.weight_decay)
         elif self.weight_decay:
-            for columns in self._decayed:
+            for columns in self.decayed:
                 out[:, columns].add_(x[:, columns], alpha=self.weight_decay)
+
+    def add_hessian_product(self, out: Rows, x: Rows, v: Rows) -> None:
+        if self.nonconvex_penalty:
+            out += 2 * self.nonconvex_penalty * (1 - 3 * x.square()) / (1 + x.square()) ** 3 * v
+        for columns in self.decayed:
+            out[:, columns].add_(v[:, columns], alpha=self.weight_decay)
 
     def value(self, x: Rows) -> torch.Tensor:
         total = x.new_zeros(len(x), dtype=torch.float64)
-        for columns in self._decayed if self.weight_decay else []:
+        for columns in self.decayed if self.weight_decay else []:
             total += self.weight_decay / 2 * x[:, columns].square().sum(dim=1)
         if self.nonconvex_penalty:
             total += self.nonconvex_penalty * (x.square() / (1 + x.square())).sum(dim=1)

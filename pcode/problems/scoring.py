@@ -11,6 +11,7 @@ import torch
 from pcode.problems.engines.base import COUNT, WEIGHT, Buffers, Engine, Scores
 from pcode.problems.generators import GlobalGenerators
 from pcode.problems.losses import SquaredError
+from pcode.problems.nonsmooth import Nonsmooth
 from pcode.problems.optimum import ConvexObjective
 from pcode.problems.regulariser import Regulariser
 from pcode.problems.samples import Samples
@@ -28,6 +29,8 @@ class Scorer:
     subset: int | None  # at most this many samples of each set, the same at every evaluation
     optimum: ConvexObjective | None
     estimates_gradients: bool = True  # whether a subset may give a gradient's norm, which it overstates
+    nonsmooth: Nonsmooth | None = None
+    held: np.ndarray | None = None  # the training samples that count, unless all do
 
     def __call__(self, x: Rows, buffers: Buffers, first: int | None = None) -> Scores:
         """A column of scores for each row of `x`: the nodes' from `first` on, or a lone model. Nothing is changed."""
@@ -35,6 +38,8 @@ class Scorer:
         regularising = torch.zeros_like(x) if self.with_gradients else None
         own = self.engine.inspect(x, _copy(buffers), regularising)
         penalty = self.regulariser.value(x) + own.pop("penalty", 0)
+        if self.nonsmooth:
+            penalty += self.nonsmooth.value(x).cpu()
         if regularising is not None:
             self.regulariser.add_gradient(regularising, x)
         scores: Scores = {}
@@ -46,12 +51,15 @@ class Scorer:
             if problem.is_text or LOG_PERPLEXITY in found:
                 found["ppl"] = found.pop(LOG_PERPLEXITY, means["loss"]).exp()
             if gradients is not None and regularising is not None:
-                found["grad_norm"] = torch.linalg.vector_norm(gradients.add_(regularising), dim=1).double().cpu()
+                gradients += regularising
+                if self.nonsmooth:  # the gradient mapping, which is 0 at the optimum
+                    gradients = x - self.nonsmooth.prox(x - gradients, 1.0)
+                found["grad_norm"] = torch.linalg.vector_norm(gradients, dim=1).double().cpu()
             scores |= {f"{name}_{metric}": values for metric, values in found.items()}
         return scores | (self.optimum.scores(x) if self.optimum else {}) | own
 
     def is_whole(self, samples: Samples) -> bool:
-        return self.subset is None or self.subset >= len(samples)
+        return self.subset is None or self.subset >= self._size(samples)
 
     def count(self) -> int:
         """The samples that it scores, over all sets."""
@@ -82,12 +90,18 @@ class Scorer:
                 weights[name] = weights.get(name, 0) + share
             if total is not None and room is not None:
                 total.add_(room, alpha=weight)
-        weights["loss"] /= len(samples) if self.engine.sums_loss else 1
+        weights["loss"] /= self._size(samples) if self.engine.sums_loss else 1
         means = {name: values / weights[name] for name, values in sums.items()}
         return means, None if total is None else total.div_(weights["loss"])
 
+    def _size(self, samples: Samples) -> int:
+        return len(self.held) if self.held is not None and samples is self.engine.problem.train else len(samples)
+
     def _chunks(self, samples: Samples) -> Iterator[np.ndarray]:
-        if self.subset is None or self.is_whole(samples):
+        if self.held is not None and self._size(samples) < len(samples):
+            chosen = self.held if self.is_whole(samples) else self.held[_chosen(len(self.held), self.subset)]
+            yield from np.split(chosen, range(self.chunk_size, len(chosen), self.chunk_size))
+        elif self.subset is None or self.is_whole(samples):
             yield from samples.chunks(self.chunk_size)
         elif samples.ordered:  # running text is scored from its start
             left = self.subset

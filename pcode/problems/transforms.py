@@ -72,13 +72,15 @@ class SharpnessAware(Transform):
 
 @dataclass(frozen=True)
 class Noise(Transform):
-    """Normal noise of this standard deviation on each entry."""
+    """This times a normal number on each entry, or times Student's t with so many degrees of freedom."""
 
     gradient_noise: float
+    gradient_noise_df: float | None = None
 
     def __call__(self, gradient: Gradient, query: Query) -> Rows:
-        u = gradient(query)
-        return u.add_(Draws(query.key.child("noise"), query.nodes).normal(u), alpha=self.gradient_noise)
+        u, draws = gradient(query), Draws(query.key.child("noise"), query.nodes)
+        noise = draws.student(u, self.gradient_noise_df) if self.gradient_noise_df else draws.normal(u)
+        return u.add_(noise, alpha=self.gradient_noise)
 
 
 @dataclass(frozen=True)

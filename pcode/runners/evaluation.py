@@ -12,7 +12,9 @@ from pcode.build.assemble import Run
 from pcode.errors import InputError, log
 from pcode.kernels.compiler import compiler
 from pcode.problems.engines.base import Buffers, Scores
-from pcode.problems.optimum import ConvexObjective, convex_objective
+from pcode.problems.nonsmooth import UsersTerm
+from pcode.problems.optimum import Composite, ConvexObjective, convex_objective
+from pcode.problems.oracle import accountant_of
 from pcode.problems.regulariser import Regulariser
 from pcode.problems.scoring import Scorer
 from pcode.rows import Rows
@@ -31,12 +33,17 @@ class Evaluator:
         regulariser = Regulariser.of(problem, settings.weight_decay, settings.nonconvex_penalty)
         size = settings.micro_batch_size or settings.node_batch_size
         with run.post.transport.together():
-            optimum = _optimum(run) if self._is_on else None
+            # Shards that are dealt anew each epoch bring every sample to the honest nodes.
+            counted = None if run.oracle.batches.reshards else run.plan.is_honest
+            weights = run.engine.shards.sample_weights(counted) if self._is_on else np.ones(1)
+            optimum = _optimum(run, weights) if self._is_on else None
             if self._is_on:
                 run.engine.require_scorable(size := run.engine.scoring_size(size))
         self.is_quick = settings.scoring == "quick" and self._is_on
         subset = None if self.is_quick else settings.eval_subset
         self.scorer = Scorer(run.engine, regulariser, size, settings.eval_grad, subset, optimum)
+        held = None if weights.all() else np.flatnonzero(weights)
+        self.scorer = replace(self.scorer, nonsmooth=run.oracle.nonsmooth, held=held)
         # What scores the average model and the nodes' before the last evaluation.
         self._interim = self.scorer, self.scorer
         if self.is_quick:
@@ -52,18 +59,26 @@ class Evaluator:
         if self._is_on:
             # Rounding in the sum would set the mean of equal rows a little apart from them.
             agree = run.network.agree_on(run.x)
-            mean = run.x[:1] if agree else run.post.mean(run.x)
+            mean = run.x[:1] if agree else run.mean(run.x)
             if is_last or not settings.eval_consensus_only:
                 row |= self._scores(mean, agree, *((self.scorer, self.scorer) if is_last else self._interim))
             row |= self._spread("consensus_error", run.x, mean)
             if (tracker := run.tracker) is not None:
-                row |= self._spread("tracker_distance", tracker, run.post.mean(tracker))
+                row |= self._spread("tracker_distance", tracker, run.mean(tracker))
         run.scoring_time += time.perf_counter() - compiler.seconds - start
         return row | self._share(self._times())[0]
 
     def _axes(self) -> Row:
         run, clock = self._run, self._run.network.clock
-        own = {name: float(value) for name, value in run.columns().items()}
+        optimum, accountant = self.scorer.optimum, accountant_of(run.oracle)
+        columns = run.columns(optimum.minimiser if optimum else None)
+        by_node = {name: torch.from_numpy(each) for name, each in columns.items() if isinstance(each, np.ndarray)}
+        # One value on each rank may also be meant as a number, which keeps its own name.
+        is_ambiguous = run.post.n == run.post.transport.size and not run.measures_rows
+        own = {name: float(np.ravel(each)[0]) for name, each in columns.items() if is_ambiguous or name not in by_node}
+        own = self._share(own)[0]
+        for name, values in self._gathered(by_node).items():
+            own |= {f"worst_{name}": float(values.max()), f"mean_{name}": float(values.mean())}
         return {
             "iteration": run.step,
             "epoch": run.step / run.timeline.steps_per_epoch,
@@ -72,8 +87,9 @@ class Evaluator:
             "samples": sum(self._share(run.oracle.samples)),
             "wall_time": 0.0,
             "simulated_time": float(clock.times.max()) if clock else 0.0,
+            **({"epsilon": accountant.epsilon()} if accountant else {}),
             "current_lr": float(np.ravel(run.rates.at(max(1, run.step)))[0]),
-            **self._share(own)[0],
+            **own,
         }
 
     def _times(self) -> Row:
@@ -121,32 +137,40 @@ class Evaluator:
         return {f"mean_squared_{name}": float(np.square(norms).mean())} if self._settings.eval_squares else {}
 
     def _gathered(self, scores: Scores) -> dict[str, np.ndarray]:
+        """Of every honest node."""
         shares = self._share({name: values.double().cpu().numpy() for name, values in scores.items()})
-        return {name: np.concatenate([share[name] for share in shares]) for name in scores}
+        honest = slice(None) if self._run.plan.is_honest is None else self._run.plan.is_honest
+        return {name: np.concatenate([share[name] for share in shares])[honest] for name in scores}
 
 
 def mean_buffers(run: Run) -> Buffers:
     """Those of the average model: the mean of each running statistic, as one row."""
     return {
-        name: run.post.mean(values.reshape(len(values), -1)).view(1, *values.shape[1:])
+        name: run.mean(values.reshape(len(values), -1)).view(1, *values.shape[1:])
         if values.is_floating_point() and values.numel()
         else values[:1]
         for name, values in run.engine.buffers.items()
     }
 
 
-def _optimum(run: Run) -> ConvexObjective | None:
+def _optimum(run: Run, weights: np.ndarray) -> ConvexObjective | None:
     settings, problem, asked = run.plan.settings, run.engine.problem, run.plan.settings.compute_optimum
     if asked is False or (not asked and len(problem.train) * problem.layout.width > QUICK_TO_SOLVE):
         return None
-    weights = run.engine.shards.sample_weights()
     objective = None if settings.nonconvex_penalty else convex_objective(problem, weights, settings.weight_decay)
+    r = run.oracle.nonsmooth
+    if isinstance(r, UsersTerm) and objective and not r.seems_convex(run.x[:1].double().cpu()):
+        objective = None
     if objective is None and asked:
-        raise InputError("--compute_optimum needs a linear model with a convex loss and no other penalty than decay.")
+        raise InputError(
+            "--compute_optimum needs a linear model with a convex loss and no other penalty than decay"
+            " or a convex non-smooth term."
+        )
+    objective = Composite(objective, r) if objective and r else objective
     if objective is None or not (asked or objective.always_has_minimiser):
         return None
     loss = problem.known_loss and (type(problem.known_loss), *vars(problem.known_loss).values())
-    name = (type(objective), loss, tuple(problem.layout.shapes), settings.weight_decay, weights.tobytes())
+    name = (type(objective), loss, tuple(problem.layout.shapes), settings.weight_decay, weights.tobytes(), repr(r))
     # A user's tensors may have changed since the last run, whereas a loaded data set never does.
     known = {} if "problem" in run.plan.objects else _solved.setdefault(problem.train, {})
     if name not in known:

@@ -1,6 +1,7 @@
 """The training loop: the same for every algorithm and any number of ranks."""
 
 import math
+import sys
 import time
 from collections.abc import Sequence
 
@@ -19,7 +20,7 @@ from pcode.transport.base import AgreedError
 CHECK_EVERY = 20  # steps between looks at the loss; fixed, so that a run diverges at the same step on any ranks
 CONFER_EVERY = 0.25  # seconds between the ranks' agreeing whether to save or stop
 STEP_SECONDS, ENTRY_SECONDS = 5e-4, 5e-8  # about what the plain kernels add to a step, and for each entry of X
-HEADLINE = ("train_loss", "train_objective", "test_top1", "test_ppl", "consensus_error")
+HEADLINE = ("train_loss", "train_objective", "test_top1", "test_ppl", "consensus_error", "epsilon")
 
 
 class Loop:
@@ -78,8 +79,9 @@ class Loop:
         """Whether to stop, whether to save, and whether the run has diverged; the same on every rank."""
         run, loss = self._run, 0.0
         if checks_loss:
-            loss = float(run.oracle.scores["loss"].max())
-            loss = math.inf if math.isnan(loss) or (is_last and not run.x.sum().isfinite()) else loss
+            honest = slice(None) if run.plan.is_honest is None else run.plan.is_honest[run.network.nodes]
+            loss = float(run.oracle.scores["loss"].cpu().numpy()[honest].max(initial=-sys.float_info.max))
+            loss = math.inf if math.isnan(loss) or (is_last and not run.x[honest].sum().isfinite()) else loss
         own = self.asked_to_stop, self._outputs.is_overdue(), loss, self._pace
         stops, saves, losses, paces = zip(*self._transport.share(own), strict=True)
         self._pace = min(paces)
@@ -117,7 +119,7 @@ class Loop:
         if name not in row:
             raise AgreedError(f"--target_metric {name} is not among this run's columns.{did_you_mean(name, row)}")
         bare = name.removeprefix("worst_").removeprefix("mean_")
-        rises = self._evaluate.scorer.is_higher_better(bare) or name in AXES
+        rises = self._evaluate.scorer.is_higher_better(bare) or name in (*AXES, "epsilon")
         return row[name] >= target if rises else row[name] <= target
 
 

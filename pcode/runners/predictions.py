@@ -16,7 +16,7 @@ from pcode.runners.evaluation import mean_buffers
 
 def write_predictions(run: Run, folder: Path) -> None:
     """Of the training samples, if there is no test set."""
-    problem, mean, buffers = run.engine.problem, run.post.mean(run.x), mean_buffers(run)
+    problem, mean, buffers = run.engine.problem, run.mean(run.x), mean_buffers(run)
     if run.post.transport.rank:
         return
     samples, replica = problem.test or problem.train, Replica(problem, mean.dtype, mean.device)

@@ -158,7 +158,7 @@ class _Session:
         if collect:
             buffers = {name: values[0].cpu() for name, values in mean_buffers(run).items()}
             result.parameters = run.post.collect(run.x).cpu()
-            average, of_nodes = Weights(run.post.mean(run.x)[0].cpu(), buffers), _collected_buffers(run)
+            average, of_nodes = Weights(run.mean(run.x)[0].cpu(), buffers), _collected_buffers(run)
             is_whole = self._transport.rank == 0
             result._trained = Trained(average, result.parameters, of_nodes) if is_whole else Trained(average)
             result._problem = run.engine.problem

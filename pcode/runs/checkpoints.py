@@ -20,6 +20,7 @@ from pcode.durable import replacing, write_text
 from pcode.errors import InputError, log
 from pcode.network.saving import common_state, restore_common_state, row_starts
 from pcode.optim.state import State
+from pcode.problems.oracle import accountant_of
 
 FORMAT = 2
 Manifest = dict[str, Any]  # the contents of state.json
@@ -66,6 +67,8 @@ class Checkpointer:
                 "phases": run.post.watch.seconds,
                 **{name: getattr(run, name) for name in _OF_THE_RUN},
             }
+            if accountant := accountant_of(run.oracle):
+                manifest["private_batches"] = {calls: each.tolist() for calls, each in accountant.served.items()}
             write_text(folder / "state.json", json.dumps(manifest))
 
     def restore(self, folder: Path, manifest: Manifest) -> None:
@@ -83,6 +86,8 @@ class Checkpointer:
         restore_common_state(run.network, manifest["network"])  # refilling the public copies has touched the clock
         bits[:], self._root["bits"] = self._root["bits"], bits
         run.oracle.samples = 0 if run.post.transport.rank else manifest["samples"]
+        if accountant := accountant_of(run.oracle):
+            accountant.served = {int(calls): np.array(each) for calls, each in manifest["private_batches"].items()}
         run.post.watch.seconds.update(manifest["phases"])
         for name in _OF_THE_RUN:
             setattr(run, name, manifest[name])

@@ -129,6 +129,8 @@ def object_digests(plan: Plan) -> dict[str, str]:
     if "graph_topology" in plan.objects:
         weights = None if plan.topology.is_complete else plan.topology.weights
         arrays["graph_topology"] = [] if weights is None else [weights.indptr, weights.indices, weights.data.round(12)]
+        for phase in getattr(plan.topology, "phases", [plan.topology]):
+            arrays["graph_topology"] += [] if phase.push_weights is None else [phase.push_weights.data.round(12)]
     return {name: digest(map(_bytes_of, parts))[:16] for name, parts in arrays.items()}
 
 

@@ -13,10 +13,13 @@ from pcode.build.plan import make_plan
 from pcode.build.workload import build_problem
 from pcode.errors import log, require
 from pcode.fingerprint import fingerprint
+from pcode.network.byzantine import honest_nodes
+from pcode.problems.engines.base import Buffers
 from pcode.problems.engines.replica import Replica
 from pcode.problems.generators import generators_restored
 from pcode.problems.modules import frozen
 from pcode.problems.saved_models import CPU, Trained, Weights, as_module, read_model
+from pcode.rows import Rows
 from pcode.runs.checkpoints import latest_good
 from pcode.runs.folder import RunFolder
 from pcode.runs.resume import changed_settings, with_stored_settings
@@ -51,13 +54,14 @@ def load_model(
     if model_dir is None and (latest := latest_good(run.checkpoints_path)):
         if record["status"] != "finished":
             log.warning("The run in %s has not finished. This is its model at step %d.", run.path, latest[1]["step"])
-        trained = _of_checkpoint([latest[0] / Path(file["name"]).name for file in latest[1]["files"]])
+        nodes = _of_checkpoint([latest[0] / Path(file["name"]).name for file in latest[1]["files"]])
     else:
         saved = Path(model_dir or _saved_in(run, record)).expanduser()
         require(saved.is_dir(), f"{run.path} has no checkpoint, and there is no {saved}. Give --model_dir.")
         dtype = getattr(torch, record["settings"].get("dtype", "float32"))
         with Replica(problem, dtype, CPU).borrowed() if into is None else nullcontext():
-            trained = _of_files(saved, record["settings"]["n_nodes"], model)
+            nodes = _of_files(saved, record["settings"]["n_nodes"], model)
+    trained = _with_average(*nodes, record["settings"].get("byzantine_ids"))
     return as_module(problem, trained.of(node)) if into is None else trained.of(node).load_into(into)
 
 
@@ -67,19 +71,20 @@ def _saved_in(run: RunFolder, record: dict[str, Any]) -> Path:
     return Path(record.get("directory", "."), settings["model_dir"]) if is_elsewhere else run.path / "models"
 
 
-def _of_checkpoint(paths: list[Path]) -> Trained:
+def _of_checkpoint(paths: list[Path]) -> tuple[Rows, Buffers]:
     files = [safe_open(path, "pt") for path in paths]
     names = [name for name in files[0].keys() if name == "state.x" or name.startswith(_BUFFER)]  # noqa: SIM118
     tensors = {name.removeprefix(_BUFFER): torch.cat([file.get_tensor(name) for file in files]) for name in names}
-    return _with_average(tensors.pop("state.x"), tensors)
+    return tensors.pop("state.x"), tensors
 
 
-def _of_files(folder: Path, n_nodes: int, model: nn.Module) -> Trained:
+def _of_files(folder: Path, n_nodes: int, model: nn.Module) -> tuple[Rows, Buffers]:
     nodes = [read_model(folder / f"local_model_{node}.pth", model) for node in range(n_nodes)]
     buffers = {name: torch.stack([each.buffers[name] for each in nodes]) for name in nodes[0].buffers}
-    return _with_average(torch.stack([each.row for each in nodes]), buffers)
+    return torch.stack([each.row for each in nodes]), buffers
 
 
-def _with_average(rows: torch.Tensor, buffers: dict[str, torch.Tensor]) -> Trained:
-    means = {name: values.mean(dim=0) if values.is_floating_point() else values[0] for name, values in buffers.items()}
-    return Trained(Weights(rows.mean(dim=0), means), rows, buffers)
+def _with_average(rows: Rows, buffers: Buffers, attackers: list[int] | None) -> Trained:
+    honest = honest_nodes(len(rows), attackers) if attackers else slice(None)
+    means = {name: each[honest].mean(dim=0) if each.is_floating_point() else each[0] for name, each in buffers.items()}
+    return Trained(Weights(rows[honest].mean(dim=0), means), rows, buffers)

@@ -29,6 +29,8 @@ class Topology:
     is_directed = False  # whether some link goes one way only
     is_balanced = True  # whether the columns of W sum to 1 too, so that mixing keeps the mean
     changes = False
+    # A directed matrix that was given: if its columns sum to 1, and if its rows do.
+    push_weights = pull_weights = None  # type: sparse.csr_array | None
     period = 1  # type: int | None  # turns until the graph repeats; None if it never does
 
     def at(self, turn: int) -> "Topology":
@@ -38,6 +40,11 @@ class Topology:
     @property
     def n(self) -> int:
         return self.adjacency.shape[0]
+
+    @property
+    def is_signed(self) -> bool:
+        """Whether some weight is negative."""
+        return not self.is_complete and self.weights.data.min(initial=0) < 0
 
     @cached_property
     def degrees(self) -> np.ndarray:

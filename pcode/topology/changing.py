@@ -26,6 +26,10 @@ class Cycle(Topology):
         self.is_directed = any(phase.is_directed for phase in phases)
         self.is_balanced = all(phase.is_balanced for phase in phases)
 
+    @property
+    def is_signed(self) -> bool:
+        return any(phase.is_signed for phase in self.phases)
+
     def at(self, turn: int) -> Topology:
         return self.phases[turn % len(self.phases)]
 
@@ -44,6 +48,7 @@ class RandomMatchings(Topology):
 
     changes = True
     period = None
+    is_signed = False
 
     def __init__(self, n: int, seed: int, weight: float = 0.5) -> None:
         self._everyone, self.seed, self._weight = Complete(n), seed, weight

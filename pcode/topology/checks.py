@@ -36,22 +36,38 @@ def require_connected(adjacency: sparse.csr_array, names: Sequence[str] | None, 
 
 def require_mixing_matrix(weights: sparse.csr_array, tolerance: float, source: str) -> None:
     entries = weights.tocoo()
-    for wrong, what in ((~np.isfinite(entries.data), "not finite"), (entries.data < -tolerance, "negative")):
-        if wrong.any():
-            k = int(np.argmax(wrong))
-            raise InputError(f"{source}: W[{entries.row[k]}, {entries.col[k]}] = {entries.data[k]:g} is {what}.")
-    skew = abs(weights - weights.T).tocoo()
-    if skew.nnz and skew.data.max() > tolerance:
-        i, j = skew.row[skew.data.argmax()], skew.col[skew.data.argmax()]
-        raise InputError(
-            f"{source} is not symmetric: W[{i}, {j}] = {weights[i, j]:g} but W[{j}, {i}] = {weights[j, i]:g}. "
-            "Give a directed graph as a list of links or a networkx.DiGraph."
-        )
-    sums = weights.sum(axis=1)
+    if (wrong := ~np.isfinite(entries.data)).any():
+        k = int(np.argmax(wrong))
+        raise InputError(f"{source}: W[{entries.row[k]}, {entries.col[k]}] = {entries.data[k]:g} is not finite.")
+    if summing_axes(weights, tolerance):
+        return
+    sums, skew = weights.sum(axis=1), abs(weights - weights.T).tocoo()
     worst = int(np.abs(sums - 1).argmax())
-    if abs(sums[worst] - 1) > tolerance:
+    cause = f"row {worst} sums to {sums[worst]:.9g}, but each row of a mixing matrix must sum to 1"
+    if is_symmetric(weights, tolerance):
+        raise InputError(f"{source}: {cause}.")
+    i, j = skew.row[skew.data.argmax()], skew.col[skew.data.argmax()]
+    raise InputError(
+        f"{source} is not symmetric: W[{i}, {j}] = {weights[i, j]:g} but W[{j}, {i}] = {weights[j, i]:g}. "
+        f"As a directed graph, {cause}, or else each column."
+    )
+
+
+def summing_axes(weights: sparse.csr_array, tolerance: float) -> list[int]:
+    """0 if the columns sum to 1, and 1 if the rows do."""
+    return [axis for axis in (0, 1) if np.abs(weights.sum(axis=axis) - 1).max() <= tolerance]
+
+
+def is_symmetric(weights: sparse.csr_array, tolerance: float) -> bool:
+    return abs(weights - weights.T).max() <= tolerance
+
+
+def require_contraction(topology: Topology, source: str) -> None:
+    """Without negative weights, gossip can at worst oscillate."""
+    if topology.is_signed and topology.contraction > 1 - 1e-12:
         raise InputError(
-            f"{source}: row {worst} sums to {sums[worst]:.9g}, but each row of a mixing matrix must sum to 1."
+            f"{source} has negative weights under which gossip does not converge: besides one eigenvalue of 1, "
+            "all must be smaller than 1 in magnitude."
         )
 
 

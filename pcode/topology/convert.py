@@ -7,11 +7,17 @@ import numpy as np
 from scipy import sparse
 
 from pcode.errors import InputError, require
-from pcode.topology.base import Complete, Names, Topology, from_weights, off_diagonal, tidy
+from pcode.topology.base import Complete, Directed, Names, Topology, from_weights, off_diagonal, pattern, tidy
 from pcode.topology.changing import RandomMatchings, in_turn
-from pcode.topology.checks import require_connected, require_mixing_matrix
+from pcode.topology.checks import (
+    is_symmetric,
+    require_connected,
+    require_contraction,
+    require_mixing_matrix,
+    summing_axes,
+)
 from pcode.topology.links import Link, from_links, in_order
-from pcode.topology.weights import within_bounds
+from pcode.topology.weights import evenly_pulled, with_remainder, within_bounds
 
 EXACT = 1e-12
 
@@ -20,6 +26,7 @@ def as_topology(graph: Any, source: str = "graph_topology") -> Topology:
     topology = from_sequence(graph, source) if _is_sequence(graph) else _unchecked(graph, source)
     if not isinstance(topology, Complete | RandomMatchings):
         require_connected(topology.adjacency, topology.names, source)
+        require_contraction(topology, source)
     return topology
 
 
@@ -58,14 +65,35 @@ def from_matrix(matrix: Any, source: str, names: Names = None) -> Topology:
     n = weights.shape[0]
     if weights.nnz == n * n and np.abs(weights.data * n - 1).max() < 1e-6:
         return Complete(n, names)
+    if not is_symmetric(weights, 1e-6):
+        return _directed(repaired(weights), names)
     is_exact = np.abs(weights.sum(axis=1) - 1).max() <= EXACT and abs(weights - weights.T).max() <= EXACT
-    is_sound = weights.data.min() > 0 and not ((weights != 0) != (weights.T != 0)).nnz
+    is_sound = not -1e-6 <= weights.data.min() < 0 and not ((weights != 0) != (weights.T != 0)).nnz
     return from_weights(weights if is_exact and is_sound else repaired(weights), names)
 
 
-def repaired(weights: sparse.csr_array) -> sparse.csr_array:
-    """Rounding errors moved to the diagonal; left alone, they would shrink or swell the model at each step."""
-    return within_bounds(off_diagonal(weights + weights.T).maximum(0) / 2)
+def repaired(weights: sparse.csr_array, tolerance: float = 1e-6) -> sparse.csr_array:
+    """Without rounding errors in its sums, which would shrink or swell the model at each step."""
+    if is_symmetric(weights, tolerance):
+        links = off_diagonal(weights + weights.T) / 2
+        return with_remainder(links) if weights.data.min() < -tolerance else within_bounds(links.maximum(0))
+    axes = summing_axes(weights, tolerance)
+    for _ in range(10_000):  # Sinkhorn's scaling
+        if set(summing_axes(weights, EXACT / 100)) >= set(axes):
+            break
+        for axis in axes:
+            scales = sparse.diags_array(1 / weights.sum(axis=axis))
+            weights = scales @ weights if axis else weights @ scales
+    return tidy(weights)
+
+
+def _directed(weights: sparse.csr_array, names: Names) -> Topology:
+    """W_ij weighs what i hears from j. If only its columns sum to 1, it serves for pushing alone."""
+    axes, adjacency = summing_axes(weights, 1e-6), pattern(weights)
+    graph = Directed(weights if 1 in axes else evenly_pulled(adjacency), adjacency, names)
+    graph.push_weights, graph.pull_weights = (weights if axis in axes else None for axis in (0, 1))
+    graph.is_balanced = len(axes) == 2
+    return graph
 
 
 def _unchecked(graph: Any, source: str, nodes: Sequence[Hashable] | None = None) -> Topology:

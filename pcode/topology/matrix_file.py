@@ -9,7 +9,7 @@ import numpy as np
 from pcode.errors import InputError, log
 from pcode.textfile import Line, parse_number
 from pcode.topology.base import Names, Topology, pattern, tidy
-from pcode.topology.checks import require_mixing_matrix
+from pcode.topology.checks import require_mixing_matrix, summing_axes
 from pcode.topology.convert import from_matrix, repaired
 from pcode.topology.weights import from_adjacency
 
@@ -84,7 +84,7 @@ def _from_cells(cells: list[list[str]], names: Names, source: str) -> Topology:
     if len(values) > 1 and np.isin(values, (0, 1)).all() and (values == values.T).all():
         log.info("%s holds only 0 and 1, so it is read as an adjacency matrix and given Metropolis weights.", source)
         return from_adjacency(pattern(tidy(values)), names)
-    if np.isfinite(values).all() and np.abs(values.sum(axis=1) - 1).max() > 1e-12:
+    if np.isfinite(values).all() and not summing_axes(tidy(values), 1e-12):
         decimals = max(_decimals(cell) for cell, value in numbers.items() if value or len(numbers) == 1)
         if decimals >= 2:
             values = _unrounded(values, 0.5001 * 10.0 ** -min(decimals, 12), source)
@@ -98,12 +98,13 @@ def _decimals(cell: str) -> int:
 
 def _unrounded(values: np.ndarray, error: float, source: str) -> np.ndarray:
     """The simple fractions that these rounded weights stand for; failing that, a repair of the diagonal."""
-    require_mixing_matrix(tidy(values), max(1e-6, error * np.count_nonzero(values, axis=1).max()), source)
+    tolerance = max(1e-6, error * max(np.count_nonzero(values, axis=axis).max() for axis in (0, 1)))
+    require_mixing_matrix(tidy(values), tolerance, source)
     distinct, places = np.unique(values, return_inverse=True)
     simple = np.array([_simplest_fraction(value, error) for value in distinct])[places].reshape(values.shape)
-    guess = repaired(tidy(simple)).toarray()
+    guess = repaired(tidy(simple), tolerance).toarray()
     log.info("%s: its rounded weights are adjusted so that each row sums to 1.", source)
-    return guess if np.abs(guess - values).max() <= error else repaired(tidy(values)).toarray()
+    return guess if np.abs(guess - values).max() <= error else repaired(tidy(values), tolerance).toarray()
 
 
 def _simplest_fraction(value: float, error: float) -> float:

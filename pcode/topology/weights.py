@@ -51,5 +51,9 @@ def from_adjacency(adjacency: sparse.csr_array, names: Names = None, values: Lin
     """With Metropolis weights, or if some links go one way, an equal share for a node and each that it hears."""
     if not (adjacency != adjacency.T).nnz:
         return from_weights(metropolis(adjacency), names, values)
+    return Directed(evenly_pulled(adjacency), adjacency, names, values or {})
+
+
+def evenly_pulled(adjacency: sparse.csr_array) -> sparse.csr_array:
     shares = sparse.diags_array(1 / (adjacency.sum(axis=1) + 1))
-    return Directed(tidy(shares @ adjacency + shares), adjacency, names, values or {})
+    return tidy(shares @ adjacency + shares)

@@ -48,6 +48,7 @@ _HEARD_AS = {
 def require_usable(name: str, optimizer: torch.optim.Optimizer) -> None:
     """No option of the wrapped optimizer may go unheard."""
     require(steps_in_lockstep(name), f"In {name} the nodes do not step together, so it runs only in pcode.run.")
+    require(not trait(name, "sample_rows_kept"), f"{name} needs each sample's gradient, so it runs only in pcode.run.")
     kind = type(optimizer).__name__
     is_stepwise = not isinstance(optimizer, torch.optim.LBFGS | torch.optim.SparseAdam)
     require(is_stepwise, f"{kind} cannot turn a dense gradient into a direction. Use it with all-reduce.")
@@ -75,7 +76,7 @@ def plan_of(name: str, row: ParameterRow, keywords: dict[str, Any], n: int) -> M
     settings = settings.model_copy(
         update=wrapped | {"optimizer": name, "dtype": str(row.x.dtype).removeprefix("torch.")}
     )
-    used = used_flags(settings, parts, _COMMON) - {"optimizer"}
+    used = used_flags(settings, parts, _COMMON) - {"optimizer", "sampling"}
     used |= {"graph_topology"} if uses_graph(settings) else set()
     for key in given:
         is_taken = key in wrapped or (key in _OF_THE_WRAPPED and key not in used)

@@ -11,11 +11,14 @@ from pcode.distributed.collectives import assign
 from pcode.distributed.optimizer.direction import decay_in_gradient
 from pcode.distributed.optimizer.parameters import ParameterRow
 from pcode.errors import InputError
-from pcode.rows import Rows, are_equal
+from pcode.problems.oracle import Oracle
+from pcode.rows import Rate, Rows, are_equal
 
 
 class LoopOracle:
     """Has the interface of an Oracle, for one step. It reads `.grad`, or calls the closure at any point asked for."""
+
+    nonsmooth = None
 
     def __init__(
         self,
@@ -62,6 +65,17 @@ class LoopOracle:
         for parameter, gradient in zip(self._row.parameters, gradients, strict=True):
             parameter.grad = gradient
         return mean
+
+    def exact(self, x: Rows) -> Rows:
+        return self.mean_over(x)
+
+    def prox(self, z: Rows, s: Rate) -> Rows:
+        return z.clone()
+
+    def __getattr__(self, call: str) -> Any:
+        if call.startswith("_") or not hasattr(Oracle, call):
+            raise AttributeError(call)
+        raise InputError(f"{self._name} asks for gradient.{call}, which needs the data. It runs only in pcode.run.")
 
     def _evaluate(self, x: Rows, closure: Callable[[], Any]) -> Any:
         self._row.load(x)

@@ -13,11 +13,12 @@ from pcode.optim.search import Range
 from pcode.parameters import FLAGS
 from pcode.parameters.declare import BelowOne, Count, Positive, Real
 from pcode.parameters.reading import canonical, validate
+from pcode.parameters.settings import OF_THE_OBJECTIVE
 from pcode.parameters.yaml_file import place_of
 
 MOST_TRIALS = 10_000
 BUDGET = ("stop_criteria", "num_epochs", "num_iterations", "max_bits")
-_OF_THE_TASK = (*BUDGET, "weight_decay", "nonconvex_penalty", "n_nodes", "manual_seed", "optimizer", "target_value")
+_OF_THE_TASK = (*BUDGET, *OF_THE_OBJECTIVE, "n_nodes", "manual_seed", "optimizer", "target_value")
 
 Model = TypeVar("Model", bound=BaseModel)
 

@@ -20,6 +20,7 @@ from pcode.optim import algorithms
 from pcode.optim.search import Range
 from pcode.parameters import FLAGS, Settings
 from pcode.parameters.reading import AUTO, layered, takes_auto, validate
+from pcode.parameters.settings import OF_THE_OBJECTIVE
 
 STEP_SIZES = Range(0.01, 3.0)  # unless the algorithm declares its own
 TRIALS_OF_A_CONTROL = 12  # it has only a step size
@@ -146,7 +147,7 @@ def _in_flags(space: Space, point: Point, lr: float, laplacian_norm: float) -> d
 
 
 def _require_fair(studies: list[Study]) -> None:
-    budgets, objectives = defaultdict(set), defaultdict(set)
+    budgets, objectives = defaultdict(set), {name: defaultdict[str, set](set) for name in OF_THE_OBJECTIVE}
     for study in studies:
         settings, label = study.settings, study.sample.label
         require(
@@ -154,7 +155,8 @@ def _require_fair(studies: list[Study]) -> None:
             f"{label}: target_value would end trials unequally. Give a `target` under `tune`.",
         )
         budgets[label].add(study.length)
-        objectives[label].add((settings.weight_decay, settings.nonconvex_penalty))
+        for name in OF_THE_OBJECTIVE:
+            objectives[name][label].add(getattr(settings, name))
     first = next(iter(budgets))
     for label, budget in budgets.items():
         require(
@@ -162,5 +164,5 @@ def _require_fair(studies: list[Study]) -> None:
             f"{first} has {', '.join(sorted(budgets[first]))} but {label} has {', '.join(sorted(budget))}. "
             "Every method is tuned on the same budget, so set it under `base` alone.",
         )
-    if any(objective != objectives[first] for objective in objectives.values()):
-        log.warning("The methods differ in weight_decay or nonconvex_penalty, so they minimise different objectives.")
+    if unequal := [name for name, each in objectives.items() if any(own != each[first] for own in each.values())]:
+        log.warning("The methods differ in %s, so they minimise different objectives.", ", ".join(unequal))

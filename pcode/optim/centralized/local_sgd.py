@@ -1,16 +1,20 @@
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.optim.gossip.sgd import Dpsgd
+from pcode.optim.proximal import shrink
 from pcode.optim.settings import LocalSteps
 from pcode.problems.oracle import Oracle
 from pcode.rows import Rate, Rows, descend
 
 
-@algorithms.variant(Dpsgd, when=lambda topology, local_step: topology.is_complete and local_step > 1)
+@algorithms.variant(
+    Dpsgd,
+    when=lambda topology, local_step, is_byzantine=False: topology.is_complete and local_step > 1 and not is_byzantine,
+)
 class LocalSgd(Algorithm):
     """Local SGD (Stich, 2019), which is what `sgd` does on the complete graph with local steps.
 
-    X ← X − a·mom(U);   on talk iterations:  X ← JX, by all-reduce
+    X ← X − a·mom(U);   on talk iterations:  X ← JX, by all-reduce;   X ← prox_c(X)
     """
 
     direction: Direction
@@ -20,3 +24,4 @@ class LocalSgd(Algorithm):
         descend(x, lr, self.direction(gradient(x)))
         if self.local.communicates:
             x.copy_(self.network.average(x))
+        shrink(x, gradient, lr, self.direction)

@@ -1,15 +1,19 @@
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.optim.gossip.sgd import Dpsgd
+from pcode.optim.proximal import shrink
 from pcode.problems.oracle import Oracle
 from pcode.rows import Rate, Rows, descend
 
 
-@algorithms.variant(Dpsgd, when=lambda topology, local_step: topology.is_complete and local_step == 1)
+@algorithms.variant(
+    Dpsgd,
+    when=lambda topology, local_step, is_byzantine=False: topology.is_complete and local_step == 1 and not is_byzantine,
+)
 class MinibatchSgd(Algorithm):
     """Minibatch SGD, which is what `sgd` does on the complete graph.
 
-        X ← X − a·mom(JU)
+        X ← prox_c(X − a·mom(JU))
 
     Rows that start unequal are averaged after the first step, and that is counted.
     """
@@ -24,3 +28,4 @@ class MinibatchSgd(Algorithm):
         if not self.rows_agree:
             x.copy_(self.network.average(x))
             self.rows_agree = True
+        shrink(x, gradient, lr, self.direction)

@@ -1,5 +1,6 @@
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
+from pcode.optim.proximal import shrink
 from pcode.problems.oracle import Oracle
 from pcode.rows import Rate, Rows, descend
 
@@ -15,6 +16,7 @@ class ExactDiffusion(Algorithm):
 
     sends = "Z, one row"
     exact = True
+    proximal = True
     compresses = False
 
     direction: Direction
@@ -27,3 +29,23 @@ class ExactDiffusion(Algorithm):
         z = x.sub_(self.previous).add_(new)
         x.add_(self.network.share(z).disagreement, alpha=0.5)
         self.previous = new
+
+
+@algorithms.variant(ExactDiffusion, when=lambda is_composite=False: is_composite)
+class ProximalNids(ExactDiffusion):
+    """NIDS with a non-smooth term.
+
+        N = X − a·mom(U);   Z = N + X − P;   P ← N;   H ← H − X + (Z + WZ)/2;   X ← prox_c(H)
+
+    H starts at X.
+    """
+
+    def start(self, x: Rows) -> None:
+        super().start(x)
+        self.unshrunk = x.clone()  # H
+
+    def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
+        self.unshrunk -= x
+        super().step(x, gradient, lr)
+        self.unshrunk += x
+        shrink(x.copy_(self.unshrunk), gradient, lr, self.direction)

@@ -2,19 +2,23 @@ import torch
 
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
+from pcode.optim.proximal import shrink
 from pcode.problems.oracle import Oracle
 from pcode.rows import Rate, Rows, descend
 
 
-@algorithms.register("extra")
+@algorithms.register("extra", "pg_extra")
 class Extra(Algorithm):
-    """EXTRA (Shi, Ling, Wu and Yin, 2015), with (I + W)/2 as its second matrix, and its corrections summed in V.
+    """EXTRA and PG-EXTRA (Shi, Ling, Wu and Yin, 2015), with (I + W)/2 as the second matrix.
 
-    D = X − WX;   X ← WX − a·mom(U) − V;   V ← V + D/2
+        D = X − WX;   X ← prox_c(WX − a·mom(U) − V);   V ← V + D/2
+
+    V sums the corrections.
     """
 
     sends = "X"
     exact = True
+    proximal = True
     compresses = False
 
     direction: Direction
@@ -26,4 +30,5 @@ class Extra(Algorithm):
         u = gradient(x)
         pull = self.network.share(x).disagreement  # −D
         descend(x, lr, self.direction(u)).add_(pull).sub_(self.dual)
+        shrink(x, gradient, lr, self.direction)
         self.dual.sub_(pull, alpha=0.5)

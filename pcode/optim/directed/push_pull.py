@@ -18,6 +18,7 @@ class PushPull(Algorithm):
     sends = "X and shares of Y"
     exact = True
     uses_weights = False
+    reads = "sums"
     compresses = False
     also_on = ("changing", "directed", "unbalanced")
     examples = ({}, {"graph_topology": "directed_ring"})

@@ -19,6 +19,7 @@ class RelaySgd(Algorithm):
     sends = "a sum of models and a count, on a tree"
     exact = True
     uses_weights = False
+    reads = "links"
     compresses = False
 
     direction: Direction

@@ -18,6 +18,7 @@ class Sgp(Algorithm):
     sends = "shares of Z and of a scalar"
     exact = False
     uses_weights = False
+    reads = "sums"
     compresses = False
     also_on = ("changing", "directed", "unbalanced")
     examples = ({}, {"graph_topology": "directed_ring"})

@@ -21,6 +21,7 @@ class PowerGossip(Algorithm):
     sends = "each matrix times a vector, on each link"
     exact = False
     compresses = False
+    reads = "links"
     has_own_code = True
 
     direction: Direction

@@ -1,5 +1,6 @@
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
+from pcode.optim.proximal import shrink
 from pcode.optim.settings import LocalSteps
 from pcode.problems.oracle import Oracle
 from pcode.rows import Rate, Rows, descend
@@ -9,13 +10,14 @@ from pcode.rows import Rate, Rows, descend
 class Dpsgd(Algorithm):
     """D-PSGD (Lian et al., 2017), with local steps (Stich, 2019); all-reduce SGD on the complete graph.
 
-        X ← X − a·mom(U);   on talk iterations:  X ← WX
+        X ← X − a·mom(U);   on talk iterations:  X ← WX;   X ← prox_c(X)
 
     Lian et al. mix before the step. On the complete graph the name stands for `MinibatchSgd` or `LocalSgd`.
     """
 
     sends = "X"
     exact = False
+    proximal = True
     compresses = False
     also_on = ("changing", "directed")
     examples = ({}, {"local_step": 3})
@@ -27,3 +29,4 @@ class Dpsgd(Algorithm):
         descend(x, lr, self.direction(gradient(x)))
         if self.local.communicates:
             x.copy_(self.network.mix(x))
+        shrink(x, gradient, lr, self.direction)

@@ -23,6 +23,7 @@ class Swarm(Algorithm):
     sends = "lattice codes of S and Z, on one link"
     exact = False
     uses_weights = False
+    reads = "links"
     compresses = False
     has_own_code = True
     also_on = ("changing",)

@@ -20,6 +20,7 @@ class CpSgd(Algorithm):
     sends = "C(X − X̂)"
     exact = True
     uses_weights = False
+    reads = "sums"
     noisy = True
     search_space = {
         "gamma": Range(0.03, 1.0, unit="1/(aL)"),

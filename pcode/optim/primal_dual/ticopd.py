@@ -22,6 +22,7 @@ class Ticopd(Algorithm):
     sends = "C(X − X̂), or C(x_i − h_ij) on active links"
     exact = True
     uses_weights = False
+    reads = "sums"
     noisy = True
     also_on = ("changing",)
     search_space = {"theta": Range(0.02, 0.6, unit="1/(aL)"), "eta": Range(0.0002, 0.05, unit="1/(aL)")}

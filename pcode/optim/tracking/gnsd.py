@@ -25,7 +25,7 @@ class Gnsd(Algorithm):
         self.tracker, self.previous = torch.zeros_like(x), torch.zeros_like(x)
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
-        u = gradient(x)
+        u = self.estimate(x, gradient)
         with self.network.single_round():
             if self.progress.iteration > 1:  # before that, everyone knows that Y is 0
                 self.tracker = self.network.mix(self.tracker)
@@ -33,3 +33,7 @@ class Gnsd(Algorithm):
         self.tracker.add_(u).sub_(self.previous)
         self.previous = u
         descend(x, lr, self.direction(self.tracker))
+
+    def estimate(self, x: Rows, gradient: Oracle) -> Rows:
+        """What is tracked."""
+        return gradient(x)

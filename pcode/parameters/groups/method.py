@@ -34,8 +34,12 @@ class OptimizerFlags(Group):
     node_fraction: Fraction = part_flag(1.0, "Probability that a node sends; at 0 they take turns.")
     c_init: NonNegative = part_flag(2.0, "sparq_sgd: a node sends if ‖x − x̂‖² > c·lr². The first c.")
     c_incre: NonNegative = part_flag(1.0, "sparq_sgd: added to c every 10 epochs.")
-    gossip_rounds: Count | None = part_flag(None, "detag: iterations to an update. Unset: from the spectral gap.")
-    gossip_eta: NonNegative | None = part_flag(None, "detag: weight of the acceleration. Unset: from the spectral gap.")
+    gossip_rounds: Count | None = part_flag(
+        None, "detag, mudag, prox_dasa: rounds of gossip to an update. Unset: from the spectral gap; 1 in prox_dasa."
+    )
+    gossip_eta: NonNegative | None = part_flag(
+        None, "detag, mudag: weight of the acceleration. Unset: from the spectral gap."
+    )
     oracle_budget: Count | None = part_flag(None, "detag: divides each gradient. Unset: --gossip_rounds.")
     gamma: NonNegative = part_flag(
         0.0, "γ: the pull between neighbours, in primal-dual and masked methods, and def_atc."
@@ -72,7 +76,7 @@ class RivalFlags(Group):
     use_compressor_buffer: bool = part_flag(False, "ticopd on random links: send on all links.")
     shared_mask: bool = part_flag(False, "ticopd with --one_edge: both ends keep the same entries.")
     SVRG: bool = part_flag(False, "di_cs: variance reduction with tracking, instead of a falling step.")
-    outer_loop_T: Count = part_flag(100, "di_cs: iterations between snapshots.")
+    outer_loop_T: Count = part_flag(100, "di_cs, gt_svrg: iterations between snapshots.")
     B_connected: Count = part_flag(10, "di_cs, di_cs_gt: iterations in a window.")
     tau: NonNegative = part_flag(0.0, "dimix: offset of the iteration count.")
     nu: NonNegative = part_flag(0.0, "dimix: power by which the gradient step falls.")

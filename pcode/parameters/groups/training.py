@@ -45,12 +45,20 @@ class TrainingFlags(Group):
     target_metric: Text = flag("train_loss", "The column that is watched.", when=lambda s: s.target_value is not None)
     batch_size: Count = flag(256, "Samples a step on each node.", when=lambda s: not s.true_gradient, aliases=("-b",))
     true_gradient: bool = flag(False, "Use a node's whole shard as its batch.")
+    sampling: Literal["reshuffle", "iid"] = flag(
+        "reshuffle",
+        "Passes over a shard in random order, or independent draws with replacement.",
+        when=lambda s: not s.true_gradient and s.dp_clip is None,
+    )
     n_sub_process: Count = flag(1, "GPUs of each node. It multiplies the batch size, on a CPU too.")
     micro_batch_size: Count | None = flag(None, "Take a batch's gradient in pieces of this size, to save memory.")
     autocast: bool = flag(False, "Forward passes in bfloat16.")
     weight_decay: NonNegative = flag(5e-4, "w: adds w·x to the gradient, batch-norm tensors aside.")
     nonconvex_penalty: NonNegative = flag(0.0, "α: adds α·Σ x²/(1 + x²) to the objective.")
     gradient_noise: NonNegative = flag(0.0, "Standard deviation of normal noise on each entry of each gradient.")
+    gradient_noise_df: Positive | None = flag(
+        None, "ν: that noise is --gradient_noise times Student's t instead.", when=lambda s: s.gradient_noise
+    )
     sam: bool = flag(False, "Sharpness-aware gradients, at radius 0.05.")
     clip_grad: bool = flag(False, "Clip each tensor of the gradient, as --clip_grad_val says.")
     clip_grad_val: Positive | None = flag(

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from pcode.problems.partitions import Shards
 from pcode.problems.problem import Problem, is_small, starting_row
 from pcode.problems.samples import Samples, count_of
 from pcode.randomness import Key
-from pcode.rows import Rows
+from pcode.rows import Rows, clip_norms
 from pcode.stopwatch import Stopwatch
 from pcode.workers import Workers
 
@@ -50,6 +51,9 @@ class Request:
     group: Group
     key: Key  # of dropout and augmentation
     scores: Scores | None  # if given, buffers advance, and each of its entries takes each batch's score of that name
+    along: Rows | None = None  # if given, `out` takes the Hessian times these rows. Only for `by_autograd` engines
+    at_once: int | None = None  # samples that are known to fit in memory, if the batch is larger than the run's
+    has_penalty: bool = True  # the problem's own
 
 
 class Engine(ABC):
@@ -60,6 +64,7 @@ class Engine(ABC):
         self.problem, self.shards, self.hardware = problem, shards, hardware
         self.layout = problem.layout
         self.buffers: Buffers = {}
+        self.batch_sizes: set[int] = set()  # that the run's steps take
 
     @classmethod
     def suits(cls, problem: Problem, hardware: Hardware) -> bool:
@@ -89,6 +94,24 @@ class Engine(ABC):
 
     @abstractmethod
     def gradients(self, request: Request) -> None: ...
+
+    def clipped_sums(self, request: Request, limit: float) -> None:
+        """Σ g_j·min(1, limit/‖g_j‖) over each node's samples, and the sum of their losses. Batches may be padded."""
+        group, out, own = request.group, request.out, torch.empty_like(request.out)
+        assert group.sizes is not None
+        scores = request.scores and {name: torch.zeros_like(values) for name, values in request.scores.items()}
+        for values in (out, *(request.scores or {}).values()):
+            values[group.rows] = 0
+        for row, indices, size in zip(count(group.rows.start), group.indices, group.sizes):
+            for j in range(size):
+                single = Group(slice(row, row + 1), indices[None, j : j + 1])
+                self.gradients(Request(request.x, own, single, request.key.child(j), scores, has_penalty=False))
+                out[row] += clip_norms(own[single.rows].clone(), limit)[0]
+                for name, values in (request.scores or {}).items():
+                    values[row] += scores[name][row]  # type: ignore[index]
+
+    def require_samples_apart(self, asker: str) -> None:  # noqa: B027
+        """Refuse a model or loss under which one sample has no gradient of its own."""
 
     @abstractmethod
     def measure(self, x: Rows, buffers: Buffers, batch: Any, gradients: Rows | None, first: int | None) -> Scores:

@@ -21,6 +21,10 @@ class Inputs(ABC):
     def gradients(self, slope: np.ndarray, layer: Layer, out: np.ndarray) -> None:
         """Write the gradient of those weights to their columns of `out`."""
 
+    def squared_norms(self) -> np.ndarray:
+        """Of each sample, as nodes × batch."""
+        raise NotImplementedError
+
 
 @dataclass(slots=True)
 class Stacked(Inputs):
@@ -33,6 +37,11 @@ class Stacked(Inputs):
 
     def gradients(self, slope: np.ndarray, layer: Layer, out: np.ndarray) -> None:
         np.matmul(slope, self.values.mT, out=out[:, layer.weight].reshape(layer.shape))
+
+    def squared_norms(self) -> np.ndarray:
+        if self.values.mT.flags.c_contiguous:
+            return np.vecdot(self.values.mT, self.values.mT)
+        return np.add.reduce(np.square(self.values), axis=1)
 
 
 @dataclass(slots=True)
@@ -47,6 +56,9 @@ class SparseRows(Inputs):
 
     def gradients(self, slope: np.ndarray, layer: Layer, out: np.ndarray) -> None:
         sparse_gradients(slope, self.matrix, self.rows, out)
+
+    def squared_norms(self) -> np.ndarray:
+        return self.matrix[self.rows.ravel()].power(2).sum(axis=1).reshape(self.rows.shape)
 
 
 @dataclass(slots=True)

@@ -4,13 +4,15 @@ import copy
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
-from pcode.errors import InputError, require
+from pcode.errors import InputError, log, require
+from pcode.problems.batches import Group
 from pcode.problems.engines.base import COUNT, WEIGHT, Buffers, Engine, Hardware, Placement, Request, Scores
 from pcode.problems.engines.rehearsal import Rehearsal, require_same_parameters, with_copied_module
 from pcode.problems.engines.replica import Replica
@@ -99,6 +101,8 @@ class ModuleEngine(Engine):
 
     def gradients(self, request: Request) -> None:
         group, nodes = request.group, self.hardware.nodes
+        if request.at_once and group.batch_size > request.at_once:
+            request = self._in_pieces_if_needed(request)
         seeds = [0] * group.n_nodes
         if self._generators.used or self.problem.train.runs_user_code:
             seeds = Draws(request.key.child("dropout"), nodes[group.rows]).integers(1, np.uint64)[:, 0].tolist()
@@ -110,6 +114,24 @@ class ModuleEngine(Engine):
                     self._gradient(replicas, request, i, seeds[i] >> 2)
 
         self._share(group.n_nodes, group.batch_size, work)
+
+    def require_samples_apart(self, asker: str) -> None:
+        problem, name = self.problem, f"{asker} needs the gradient of each sample on its own"
+        has_batch_norm = any(map(is_batch_norm, problem.model.modules()))
+        require(not has_batch_norm, f"{name}, which batch norm does not have. Use group or layer norm (--norm group).")
+        x, before = self.starting_rows(), {key: values.clone() for key, values in self.buffers.items()}
+        self.gradients(Request(x, x.clone(), Group(slice(0, 1), self.shards.of(0)[None, :1]), Key.from_seed(0), {}))
+        moved = [key for key, values in self.buffers.items() if not torch.equal(values, before[key])]
+        self.buffers |= before
+        carries_state = moved or getattr(problem.model, "carries_state", False)
+        require(not carries_state, f"{name}, but the model carries state from batch to batch.")
+        self._settle_weighing(2)
+        require(self._is_weighed and not self.sums_loss, f"{name}, but the loss is no mean over the samples.")
+        if self._weighing is not BY_ROWS:
+            some = np.unique(np.linspace(0, len(problem.train) - 1, 16, dtype=int))
+            batches = (self.scoring_batch(problem.train, index[None])[0] for index in some)
+            if len({float(self.measure(x[:1], before, each, None, None).get(WEIGHT, 1)) for each in batches}) > 1:
+                log.warning("%s, so all samples count alike, whereas the loss weighs them by their targets.", name)
 
     def measure(self, x: Rows, buffers: Buffers, batch: Any, gradients: Rows | None, first: int | None) -> Scores:
         samples, rows = batch
@@ -158,7 +180,8 @@ class ModuleEngine(Engine):
     def _gradient(self, replicas: dict[torch.device, Replica], request: Request, i: int, seed: int) -> None:
         group = request.group
         place, indices = group.rows.start + i, group.indices_of(slice(i, i + 1))[0]
-        out, parts, size = request.out[place], self._parts(place, len(indices)), len(indices)
+        out, parts, size = request.out[place], self._parts(place, len(indices), request.at_once), len(indices)
+        penalty = self.problem.penalty if request.has_penalty else None
         scores: dict[str, Any] = dict.fromkeys(request.scores or (), 0.0)
         is_weighed = len(parts) > 1 or (bool(scores) and self._weighing is not BY_ROWS)
         traces = (is_weighed and self._weighing.traces) or (len(scores) > 1 and not self._is_plain)
@@ -173,7 +196,9 @@ class ModuleEngine(Engine):
                     outcome = replica.forward(batch, traces)
                     loss, weight = self._weighed(outcome, rows) if is_weighed else (outcome.loss, rows)
                     loss = loss * scale if self.sums_loss and is_weighed else loss
-                    objective = loss + self.problem.penalty(replica.model) if self.problem.penalty else loss
+                    objective = loss + penalty(replica.model) if penalty else loss
+            if request.along is not None:
+                objective = replica.slope_along(objective, request.along[place])
             share = weight / size if len(parts) > 1 else 1.0
             replica.backward(objective, out, share, add=number > 0)
             total += weight
@@ -192,8 +217,15 @@ class ModuleEngine(Engine):
             scores |= {"loss": scores["loss"] * size / total} if scores else {}
         for name, values in (request.scores or {}).items():
             values[place] = scores[name] if name == "loss" or counted in (0, size) else scores[name] * size / counted
-        if limit := getattr(self.problem.model, "gradient_clip", 0):
+        if request.along is None and (limit := getattr(self.problem.model, "gradient_clip", 0)):
             out *= (limit / out.norm()).clamp(max=1)
+
+    def _in_pieces_if_needed(self, request: Request) -> Request:
+        if is_small(self.problem) and _fits_at_once(self.problem.train):
+            return replace(request, at_once=None)
+        self._settle_weighing(request.at_once or 1)
+        require(self._is_weighed, _UNKNOWN_WEIGHT.format("the gradient of a whole shard"))
+        return request
 
     def _settle_weighing(self, batch_size: int) -> None:
         """By a trial, once pieces are first to be put together."""
@@ -259,10 +291,12 @@ class ModuleEngine(Engine):
             self._replicas[thread, device] = Replica(problem, self.hardware.like.dtype, device, is_copy=not is_own)
         return self._replicas[thread, device]
 
-    def _parts(self, place: int, size: int) -> list[tuple[torch.device | None, slice]]:
+    def _parts(self, place: int, size: int, at_once: int | None = None) -> list[tuple[torch.device | None, slice]]:
         """A batch cut up among the node's devices, and then into micro-batches."""
-        if not (self.hardware.devices or self.hardware.micro_batch_size):
+        if not (self.hardware.devices or self.hardware.micro_batch_size or at_once):
             return [(None, slice(0, size))]
+        if at_once and not self.hardware.micro_batch_size:  # even pieces, so that batch norm gets no lone sample
+            return [(None, slice(each.start, each.stop)) for each in even_blocks(size, max(1, size // at_once))]
         devices = self.hardware.devices[place] if self.hardware.devices else [None]
         step = self.hardware.micro_batch_size or size
         return [

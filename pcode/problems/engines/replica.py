@@ -132,6 +132,13 @@ class Replica:
         else:
             out.copy_(torch.cat(parts))
 
+    def slope_along(self, value: torch.Tensor, direction: torch.Tensor) -> torch.Tensor:
+        """∇value · direction, whose own gradient is the Hessian's product with the direction."""
+        gradients = torch.autograd.grad(value, self.parameters, create_graph=True, materialize_grads=True)
+        parts = [torch.view_as_real(each.resolve_conj()) if each.is_complex() else each for each in gradients]
+        row = torch.cat([each.to_dense().reshape(-1) for each in parts])
+        return (row * direction.to(row)).sum()
+
     def _outputs(self, inputs: Any) -> Any:
         if isinstance(inputs, dict):
             return self.model(**inputs)

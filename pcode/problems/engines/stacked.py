@@ -3,7 +3,8 @@
 Arrays are nodes × units × batch. A node's bits do not depend on which others it is stacked with.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,20 +99,26 @@ class StackedEngine(DenseEngine):
         )
 
     def gradients(self, request: Request) -> None:
+        self._in_parts(request, self._gradients)
+
+    def clipped_sums(self, request: Request, limit: float) -> None:
+        self._in_parts(request, partial(self._clipped_sums, limit=limit))
+
+    def _in_parts(self, request: Request, compute: Callable[..., None]) -> None:
         group, scores = request.group, request.scores
         x, out = request.x.numpy()[group.rows], request.out.numpy()[group.rows]
         # A few nodes even if they overflow the cache, since threads hand over the interpreter at every call.
         size = group.indices.shape[1]
         fitting = FITS_IN_CACHE / (size * self._widest)
         if fitting >= len(x) or isinstance(self.problem.train, SparseSamples):
-            self._gradients(x, out, group, slice(0, len(x)), scores)
+            compute(x, out, group, slice(0, len(x)), scores)
             return
         at_once = int(max(1, fitting, min(8, 8 * fitting)))
 
         def work(share: slice) -> None:
             for start in range(share.start, share.stop, at_once):
                 part = slice(start, min(start + at_once, share.stop))
-                self._gradients(x[part], out[part], group, part, scores)
+                compute(x[part], out[part], group, part, scores)
 
         self.hardware.workers.share(len(x), size * self.layout.width, work)
 
@@ -153,6 +160,28 @@ class StackedEngine(DenseEngine):
                 values.numpy()[group.rows][part] = found[name]
         slope = self._loss.slope(signals.pop(), batch.coded, batch.weights)
         _backward(x, batch.inputs, batch.layers, signals, slope, out)
+
+    def _clipped_sums(
+        self, x: np.ndarray, out: np.ndarray, group: Group, part: slice, scores: Scores | None, limit: float
+    ) -> None:
+        """A sample's gradient in a layer is an outer product, so its norm is a product of norms (Goodfellow, 2015)."""
+        assert group.sizes is not None
+        batch = self._load(Group(group.rows, group.indices), part)
+        counts = (np.arange(group.batch_size) < group.sizes[part, None]).astype(x.dtype)
+        signals = _forward(x, batch.inputs, batch.layers)
+        if scores:
+            found = self._loss.scored(signals[-1].copy(), batch.targets, batch.weights, len(scores) > 1)[0]
+            for name, values in scores.items():
+                values.numpy()[group.rows][part] = np.add.reduce(found[name] * counts, axis=1, dtype=float)
+        slope = self._loss.slope(signals.pop(), batch.coded, counts[:, None])
+        steps = list(_slopes(x, batch.inputs, batch.layers, signals, slope))
+        squares = sum(
+            np.add.reduce(np.square(slope), axis=1) * (inputs.squared_norms() + bool(layer.bias))
+            for layer, inputs, slope in steps
+        )
+        scales = (limit / np.maximum(np.sqrt(squares), limit))[:, None]
+        for layer, inputs, slope in steps:
+            _write_gradients(layer, inputs, np.multiply(slope, scales, out=slope), out)
 
     def _table_of(self, samples: Samples | None) -> tuple[Any, np.ndarray] | None:
         """A set's inputs in the run's type, a row each, and its targets; unless that would copy a large set."""
@@ -218,12 +247,23 @@ def _forward(x: np.ndarray, inputs: Inputs, layers: list[Layer]) -> list[np.ndar
 def _backward(
     x: np.ndarray, inputs: Inputs, layers: list[Layer], signals: list[np.ndarray], slope: np.ndarray, out: np.ndarray
 ) -> None:
-    """`signals` are the outputs of all layers but the last."""
+    for step in _slopes(x, inputs, layers, signals, slope):
+        _write_gradients(*step, out)
+
+
+def _slopes(
+    x: np.ndarray, inputs: Inputs, layers: list[Layer], signals: list[np.ndarray], slope: np.ndarray
+) -> Iterator[tuple[Layer, Inputs, np.ndarray]]:
+    """Each layer from the last, with its inputs and the loss's slope. `signals` lacks the outputs of the last."""
     for depth in range(len(layers) - 1, -1, -1):
         layer = layers[depth]
-        (Stacked(signals[depth - 1]) if depth else inputs).gradients(slope, layer, out)
-        if layer.bias:
-            np.add.reduce(slope, axis=2, out=out[:, layer.bias])
+        yield layer, Stacked(signals[depth - 1]) if depth else inputs, slope
         if depth and (activation := layers[depth - 1].activation):
             slope = x[:, layer.weight].reshape(layer.shape).mT @ slope
             slope *= ACTIVATIONS[activation][1](signals[depth - 1])
+
+
+def _write_gradients(layer: Layer, inputs: Inputs, slope: np.ndarray, out: np.ndarray) -> None:
+    inputs.gradients(slope, layer, out)
+    if layer.bias:
+        np.add.reduce(slope, axis=2, out=out[:, layer.bias])

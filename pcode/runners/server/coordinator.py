@@ -8,7 +8,7 @@ import torch
 
 from pcode.build.assemble import Run
 from pcode.errors import RunError, log
-from pcode.problems.oracle import Oracle
+from pcode.problems.oracle import Oracle, accountant_of
 from pcode.rows import Rate
 from pcode.runners.server import backup
 from pcode.runners.server.cluster import Cluster
@@ -148,6 +148,8 @@ class Coordinator:
             self._schedule.finish(step, report)
             self._network.meter.bits[step.worker] += report.bits_pulled + report.bits_pushed
             oracle.samples += report.samples
+            if accountant := accountant_of(oracle):
+                accountant.charge(step.worker)
             for name in report.scores.keys() & oracle.scores.keys():
                 oracle.scores[name][step.worker] = report.scores[name]
             for values, own in zip(self._engine.buffers.values(), report.buffers, strict=True):
@@ -187,7 +189,7 @@ class ServerRun(Run):
     def checkpoint_period(self) -> int:
         return self.timeline.steps_per_epoch
 
-    def columns(self) -> dict[str, float]:
+    def columns(self, optimum: object = None) -> dict[str, float]:
         self._coordinator.show_model()
         return self._coordinator.staleness.columns()
 

@@ -65,6 +65,7 @@ def sparse_tensors(plan: Plan, problem: Problem, shards: Shards, n_servers: int)
     sparse = {number: name for number, name in enumerate(names) if name in touched}
     transforms = chosen_transforms(plan.settings.offered(), problem.layout, Regulariser.of(problem))
     causes = [f"--{transform.flag}" for transform in transforms if not transform.is_entrywise]
+    causes += ["--dp_clip"] if plan.settings.dp_clip else []
     causes += ["The model's gradient_clip"] if getattr(model, "gradient_clip", 0) else []
     if problem.penalty and not _falls_apart(problem, shards_of(problem.layout, dtype.itemsize, n_servers), sparse):
         causes.append("The penalty")

@@ -49,6 +49,7 @@ class Workers:
         for table in self._dense:
             table.columns.put(self._x[place], client.pull(table.name))
         self._client, self._touched = client, {}
+        oracle.begin_step(0)  # a batch's number is all that its randomness depends on
         try:
             u = oracle.of_node(self._x, place, order.batch)[0]
         except (InputError, HandlerError, SilentRankError):
