@@ -103,7 +103,9 @@ class _Walk:
 
     def _contents(self, value: Any) -> Iterable[Any]:
         if isinstance(value, torch.Tensor):
-            return [str(value.dtype), tuple(value.shape), *(() if id(value) in self._blank else _numbers(value))]
+            hooks = [*(value._backward_hooks or {}).values(), *(value._post_accumulate_grad_hooks or {}).values()]
+            numbers = () if id(value) in self._blank else _numbers(value)
+            return [str(value.dtype), tuple(value.shape), *numbers, *hooks]
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
             return [str(value.dtype), value.shape, np.ascontiguousarray(value).reshape(-1).view(np.uint8).data]
         if type(value) in (list, tuple):

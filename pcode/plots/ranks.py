@@ -1,7 +1,8 @@
 """Which method is best, and where the seeds cannot tell."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ class _Entrant:
     series: Series
     seeds: np.ndarray  # lower is better
     is_whole: bool  # whether every seed has a value
+    earliest: np.ndarray | None = None  # of the costs of a target, which was reached after these, between evaluations
 
     @property
     def mean(self) -> float:
@@ -43,6 +45,8 @@ class _Entrant:
         """By Welch's t-test. One seed shows no spread, so then the values alone decide."""
         from scipy import stats
 
+        if self.earliest is not None:
+            return replace(self, seeds=self.earliest, earliest=None).is_behind(other)
         gap = self.mean - other.mean
         if gap <= ROUNDING * abs(other.mean):
             return False
@@ -94,6 +98,9 @@ class Ranking:
                 is_best = matched[0] == rivals[0].series.method
                 meaning = " So this problem cannot show which method communicates better." * is_best
                 yield f"{where}odes that never communicate do as well as {', '.join(matched)}.{meaning}"
+            whole = [each for each in rivals if each.is_whole]
+            if any(_are_level(a, b) and replace(b, earliest=None).is_behind(a) for a, b in combinations(whole, 2)):
+                yield "Evaluations are too few to tell which method met the target first. Raise --eval_n_points."
             if "epsilon" in self._frame:
                 spent = {each.series.label: each.series.finals("epsilon") for each in rivals}
                 spent = {label: np.nan_to_num(own, nan=np.inf).max() for label, own in spent.items() if len(own)}
@@ -112,11 +119,13 @@ class Ranking:
 
     def _entrant(self, series: Series) -> _Entrant:
         if self.target is None:
-            values = series.finals(self.metric)
+            values, earliest = series.finals(self.metric), None
         else:
-            values = np.array([run.cost_of(self.metric, self.target, self._rises, self.column) for run in series.runs])
+            aim = self.metric, self.target, self._rises, self.column
+            values, earliest = (np.array([run.cost_of(*aim, earlier) for run in series.runs]) for earlier in (0, 1))
+            earliest = earliest[np.isfinite(values)]
         values = self._sign * values[np.isfinite(values)]
-        return _Entrant(series, values, len(values) == len(series.runs))
+        return _Entrant(series, values, len(values) == len(series.runs), earliest)
 
     def _rows(self, group: list[_Entrant]) -> Iterator[dict[str, Any]]:
         """A method shares the rank of the first that it cannot be told from."""

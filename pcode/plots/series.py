@@ -55,10 +55,10 @@ class Run:
         values = self[column][(steps >= (1 - tail) * steps[-1]) & ((steps > 0) | (steps[-1] == 0))]
         return values[~np.isnan(values)].mean() if not np.isnan(values).all() else np.nan
 
-    def cost_of(self, metric: str, target: float, rising: bool, axis: str) -> float:
-        """What it had spent at its first evaluation as good as the target. NaN if there is none, or it diverged."""
+    def cost_of(self, metric: str, target: float, rising: bool, axis: str, earlier: int = 0) -> float:
+        """What it had spent at its first evaluation as good as the target, or so many before. NaN if it diverged."""
         arrivals = np.flatnonzero(self[metric] >= target if rising else self[metric] <= target)
-        return self[axis][arrivals[0]] if len(arrivals) and self.status != "diverged" else np.nan
+        return self[axis][max(0, arrivals[0] - earlier)] if len(arrivals) and self.status != "diverged" else np.nan
 
 
 @dataclass(eq=False)

@@ -99,3 +99,32 @@ def test_a_config_poses_the_problem_and_a_flag_fixes_a_setting(tmp_path, caplog)
 def test_a_mistake_is_refused_before_any_run(arguments, message, command, tmp_path):
     status, said = command("compare", *arguments, *words(PROBLEM), "--out", tmp_path / "out")
     assert status == 2 and message in said and not (tmp_path / "out").exists()
+
+
+def test_a_hook_on_a_parameter_makes_another_problem(tmp_path, caplog):
+    inputs, model = torch.randn(40, 3, generator=torch.Generator().manual_seed(0)), torch.nn.Linear(3, 1)
+    problem = pcode.Problem(model, torch.nn.MSELoss(), (inputs, inputs.sum(dim=1)))
+    flags = {"problem": problem, "n_nodes": 2, "lr": 0.1, "num_epochs": 3, "seeds": [1], "jobs": 1}
+    before = pcode.compare("sgd", tmp_path, **flags).query("method == 'sgd'").train_loss.iloc[-1]
+    model.weight.register_hook(lambda gradient: 0.1 * gradient)
+    assert pcode.compare("sgd", tmp_path, **flags).query("method == 'sgd'").train_loss.iloc[-1] > 1.5 * before
+    assert "No method uses" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("methods", "flags", "controls"),
+    [
+        (["PG-EXTRA", "NIDS", "Prox-DASA", "ADMM"], {"l1_penalty": 1e-3}, CONTROLS),
+        (["Mudag", "GT-SAGA", "GT-SVRG"], {"batch_size": 2}, CONTROLS),
+        (["D-PSGD"], {"byzantine_ids": [1], "attack": "ipm", "aggregator": "median"}, CONTROLS[:1]),
+        (["D-PSGD", "GT-HSGD"], {"dp_clip": 1}, CONTROLS),
+    ],
+    ids=["composite", "smooth", "attacked", "private"],
+)
+def test_each_class_of_problems_is_compared_by_names(methods, flags, controls, tmp_path):
+    table = pcode.compare(methods, tmp_path, 1, trials=4, seeds=[1], **PROBLEM | {"num_iterations": 30} | flags)
+    losses = table.groupby("method", sort=False).mean_train_objective
+    assert list(losses.groups) == methods + controls and (losses.last() < losses.first())[methods].all()
+    assert ("not equally private" in page(tmp_path)) == ("dp_clip" in flags)
+    if "dp_clip" in flags:
+        assert plots.curves(table, "epsilon", "test_top1").axes[0].get_xlabel() == "privacy loss ε"

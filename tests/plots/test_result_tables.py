@@ -1,4 +1,5 @@
 import io
+import json
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from pcode import plots
 from pcode.errors import InputError
 from pcode.plots.choosing import where
 from pcode.plots.columns import higher_is_better
+from pcode.plots.ranks import Ranking
 
 
 def test_summary_is_over_finished_seeds_and_counts_the_rest():
@@ -137,3 +139,12 @@ def test_of_two_equal_runs_the_one_that_measured_more_counts():
     frame = table(run("A"), run("A").assign(run="again", train_grad_norm=0.25))
     (row,) = plots.summary(frame, "train_grad_norm").to_dict("records")
     assert (row["seeds"], row["train_grad_norm"]) == (1, 0.25)
+
+
+@pytest.mark.parametrize(("steps", "ranks"), [(range(0, 101, 50), [1, 1]), (range(101), [1, 2])])
+def test_costs_of_a_target_are_level_unless_the_evaluations_can_tell_them_apart(steps, ranks):
+    tuned = json.dumps({"metric": "mean_train_objective", "target": 0.2, "cost": "bits_transmitted"})
+    frame = table(*(run(name, seed, 0.1, bits, steps=steps) for name, bits in (("A", 1), ("B", 2)) for seed in (1, 2)))
+    ranking = Ranking(frame.assign(tuned=tuned))
+    assert ranking.table()["rank"].tolist() == ranks
+    assert any("--eval_n_points" in caution for caution in ranking.cautions()) == (ranks == [1, 1])

@@ -92,6 +92,15 @@ def test_a_loss_whose_pieces_have_no_known_weight_is_scored_whole_or_refused(los
     assert pcode.run(problem=pcode.Problem(model, loss, large, loss_weight=len), **ONCE).status == "finished"
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_root_is_found_out_even_where_large_pieces_have_nearly_equal_losses(seed):
+    torch.manual_seed(seed)
+    inputs, model = torch.randn(9000, 6), nn.Sequential(nn.Linear(6, 8), nn.ReLU(), nn.Linear(8, 1))
+    problem = pcode.Problem(model, lambda o, t: F.mse_loss(o, t).sqrt(), (inputs, (inputs[:, :1] > 0).float()))
+    with pytest.raises(pcode.InputError, match="scores would be wrong"):
+        pcode.run(problem=problem, num_epochs=1)
+
+
 def test_a_weight_that_is_no_number_is_refused():
     with pytest.raises(pcode.InputError, match="one finite number"):
         pcode.run(problem=pcode.Problem(linear(), by_hand, (X, SORTED), loss_weight=lambda t: t), **ONCE)

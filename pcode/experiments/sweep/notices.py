@@ -58,7 +58,7 @@ class Notices:
             self._swept[label, name] = self._swept.get((label, name)) or name in heeded
 
     def announce_unused(self) -> None:
-        unused = [name for name in self._given if name not in self._used]
+        unused = [name for name in self._given if name not in self._used and name not in ("problem", "initial")]
         if unused:
             log.warning("No method uses: %s.", ", ".join(unused))
         ignoring = defaultdict(list)

@@ -117,8 +117,11 @@ class Rehearsal:
         with self.replica(self.nearby, training=False) as replica:
             for samples in filter(None, (problem.train, problem.validation, problem.test)):
                 spread = np.linspace(0, len(samples) - 1, min(len(samples), most))  # since sets are often sorted
-                found = self._rules(replica, samples, spread.round().astype(int))
-                rules = [rule for rule in (found if rules is None else rules) if rule in found]
+                indices = spread.round().astype(int)
+                # Large pieces have nearly equal losses, which would hide a root or a logarithm of the mean.
+                for some in (indices, *(indices[k :: len(indices) // 16] for k in range(4 * (len(indices) >= 64)))):
+                    found = self._rules(replica, samples, some)
+                    rules = [rule for rule in (found if rules is None else rules) if rule in found]
         # One of torch's own losses is a mean all the same, if the model's output depends on the rest of the batch.
         is_mean = is_torchs and getattr(problem.loss, "reduction", "mean") in ("mean", "batchmean")
         return rules[0] if rules else BY_ROWS if is_mean else None
