@@ -99,8 +99,9 @@ def _check_in_one_process(values: Mapping[str, Any]) -> None:
         _are_equal(whole.parameters, resumed.parameters),
         f"{name} ends elsewhere after a checkpoint. Keep state in attributes, and take randomness from the network.",
     )
-    for axis in ("bits_transmitted", "rounds", "samples", "simulated_time"):
-        _expect(whole.metrics[axis].iloc[-1] == resumed.metrics[axis].iloc[-1], f"{name}: a checkpoint changes {axis}.")
+    last = whole.metrics.iloc[-1]
+    for axis in ("bits_transmitted", "rounds", "samples", "simulated_time", "epsilon"):
+        _expect(last.get(axis) == resumed.metrics.iloc[-1].get(axis), f"{name}: a checkpoint changes {axis}.")
 
 
 def _check_on_ranks(plan: Plan) -> None:

@@ -50,7 +50,24 @@ OTHER_SETTINGS = [
     {**CHOCO, "comm_op": "compress_top_k", "arch": "feedforward", "compression_noise": 0.001},
     {**CHOCO, "comm_op": "sign", "arch": "mlp", "drop_rate": 0.2, "mlp_hidden": 16, "dtype": "float64"},
 ]
-ON_RANKS = EXAMPLES + CROSSED + OTHER_COMPRESSORS + OTHER_SETTINGS
+ATTACKED, PRIVATE = {"byzantine_ids": [2], "attack_strength": 0.1}, {"dp_clip": 2, "dp_noise_multiplier": 0.5}
+PROBLEM_CLASSES = [
+    *({"optimizer": "nids", "l1_penalty": 1e-3, "constraint": name} for name in ("nonnegative", "box", "l2_ball")),
+    {"optimizer": "pg_extra", "constraint": "simplex", "constraint_radius": 50},
+    {"optimizer": "sgd", "graph_topology": "complete", "l1_penalty": 1e-3},
+    {"optimizer": "sgd", "sampling": "iid", "gradient_noise": 0.01, "gradient_noise_df": 2.5},
+    {"optimizer": "admm", "inner_steps": 2, "sampling": "iid", "reshuffle_per_epoch": True},
+    {"optimizer": "gt_saga", "sampling": "reshuffle", "batch_size": 4},
+    *({"optimizer": "sgd", **ATTACKED, "attack": name} for name in pcode.attacks),
+    *({"optimizer": "sgd", **ATTACKED, "attack": "gaussian", "aggregator": name} for name in pcode.aggregators),
+    {"optimizer": "sgd", **ATTACKED, "attack": "alie", "aggregator": "median", "graph_topology": "complete"},
+    {"optimizer": "fspda", **ATTACKED, "attack": "gaussian", "edge_fraction": 0.5, "compress_ratio": 0.5},
+    {**CHOCO, "comm_op": "compress_top_k", **ATTACKED, "attack": "ipm", "aggregator": "clipped_gossip"},
+    {"optimizer": "sgd", **PRIVATE, "arch": "feedforward", **ATTACKED, "attack": "label_flip"},
+    {"optimizer": "gt_hsgd", **PRIVATE, "momentum_beta": 0.5, "initial_batch_num": 3},
+    {"optimizer": "admm", **PRIVATE, "inner_steps": 2, "l1_penalty": 1e-3, "batch_size": 2},
+]
+ON_RANKS = EXAMPLES + CROSSED + OTHER_COMPRESSORS + OTHER_SETTINGS + [SETTING | flags for flags in PROBLEM_CLASSES]
 
 
 class CountingCommunicator:
@@ -85,6 +102,11 @@ def test_shared_checks(name):
     pcode.check_algorithm(name)
 
 
+@pytest.mark.parametrize("flags", PROBLEM_CLASSES, ids=lambda flags: " ".join(map(str, list(flags.values())[-3:])))
+def test_shared_checks_on_other_classes_of_problems(flags):
+    pcode.check_algorithm(flags["optimizer"], **flags)
+
+
 @pytest.mark.parametrize("count", [2, 3, 7])
 def test_real_ranks_give_the_same_bits_and_send_what_is_counted(count, alone):
     by_rank = on_ranks(count, every_case, ON_RANKS)
@@ -99,7 +121,7 @@ def test_real_ranks_give_the_same_bits_and_send_what_is_counted(count, alone):
 def test_the_code_for_gpus_gives_the_same_values(monkeypatch):
     # A random start and a little noise leave no ties, which rounding could break either way.
     untied = {"dtype": "float64", "arch": "linear_classification", "gradient_noise": 1e-3}
-    cases = [flags | untied for flags in EXAMPLES + CROSSED]
+    cases = [flags | untied for flags in EXAMPLES + CROSSED + [SETTING | each for each in PROBLEM_CLASSES]]
     expected = [take_steps(make_plan(flags), Transport(), 3) for flags in cases]
     monkeypatch.setattr(dispatch, "TUNED_DEVICES", set())
     for flags, (x, bits) in zip(cases, expected, strict=True):
