@@ -20,7 +20,7 @@ import plain
 import torch
 from release import commands, steps, whole_runs
 from timing import Finding, Timer, cost, in_turns, ours, peers_python, speed_up
-from workloads import A, B, C, random_images
+from workloads import A, B, C, Q, random_images
 
 import pcode
 from pcode.distributed import DistributedOptimizer
@@ -171,6 +171,19 @@ def own_loop() -> Iterator[Finding]:
     yield cost("A step of an own loop that sends nothing, over AdamW's", times["wrapped"], times["alone"], 1.3)
 
 
+def private() -> Iterator[Finding]:
+    linear = B | {"arch": "logistic_regression", "optimizer": "sgd", "comm_op": None}
+    cases = {
+        "Q": (Q, 600),
+        "a linear model on Fashion-MNIST": (linear | {"batch_size": 32}, 200),
+        "B at batch 256": (B, 20),
+        "B at batch 32": (B | {"batch_size": 32}, 40),
+    }
+    for name, (flags, count) in cases.items():
+        times = in_turns({"plain": ours(flags, count), "private": ours(flags | {"dp_clip": 1}, count)}, ROUNDS)
+        yield cost(f"A private step of {name}, over a plain one", times["private"], times["plain"], 3)
+
+
 def resnet50() -> Iterator[Finding]:
     flags = C | {"arch": "resnet50", "n_nodes": 4, "image_size": 224, "num_classes": 1000, "batch_size": 8}
     flags |= {"comm_op": "compress_top_k", "compress_ratio": 0.99, "consensus_stepsize": 0.03}
@@ -199,8 +212,9 @@ def imports() -> Iterator[Finding]:
 
 
 _AGAINST_RELEASE = (whole_runs, commands, steps)
-_OTHERS = (a, peers, b, variants, links, c, cores, exchange, nodes, sweep, scoring, own_loop, resnet50, imports)
-GROUPS = {group.__name__: group for group in (*_AGAINST_RELEASE, *_OTHERS)}
+_STEPS = (a, peers, b, variants, links, c, cores, exchange, own_loop, private)
+_OTHERS = (nodes, sweep, scoring, resnet50, imports)
+GROUPS = {group.__name__: group for group in (*_AGAINST_RELEASE, *_STEPS, *_OTHERS)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

@@ -50,6 +50,8 @@ class Oracle:
         self._chain, self._key = self._chained(), key.child("oracle")
         self.on_work: Callable[[Any], None] | None = None  # told how many batches each node computes, for the clock
         self._has_samples_apart = False
+        self._groups: list[Group] | None
+        self._unscored: Scores | None  # for the first call on a batch
         self.begin_step(0)
 
     def __call__(self, x: Rows, decay_at: Rows | None = None) -> Rows:
@@ -177,8 +179,7 @@ class Oracle:
     def begin_step(self, step: int, is_scored: bool = True) -> None:
         """Small models spend a good part of a step on their loss, so it is taken only if it will be read."""
         self._step, self._renewals, self._batch_key = step, 0, self._key.child(step)
-        self._groups: list[Group] | None = None
-        self._unscored: Scores | None = self.scores if is_scored else {}  # for the first call on a batch
+        self._groups, self._unscored = None, self.scores if is_scored else {}
         if self._private:
             self._private.begin_step()
 

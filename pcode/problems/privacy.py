@@ -1,6 +1,8 @@
 """Differential privacy as in Abadi et al. (2016): Poisson batches, clipped samples, Gaussian noise, and the account."""
 
 import functools
+import importlib
+import logging
 import math
 import warnings
 from collections import Counter
@@ -23,6 +25,8 @@ class Accountant:
     def __init__(self, rates: np.ndarray, multiplier: float, delta: float, shares_samples: bool) -> None:
         self._rates, self._multiplier, self._delta, self._shares_samples = rates, multiplier, delta, shares_samples
         self.served: dict[int, np.ndarray] = {}
+        if multiplier:
+            _import_opacus()
 
     def charge(self, nodes: slice | np.ndarray | int, calls: int = 1) -> None:
         """A batch of each of these nodes serves its call of this number."""
@@ -45,6 +49,15 @@ class Accountant:
             for rate, *own in np.unique(np.column_stack([rates, counts]), axis=0).tolist()
         )
         return max(epsilon_of(history, self._delta) for history in histories)
+
+
+def _import_opacus() -> None:
+    """It would configure the user's logging, but leaves a root logger that has a handler alone."""
+    logging.root.addHandler(placeholder := logging.NullHandler())
+    try:
+        importlib.import_module("opacus")
+    finally:
+        logging.root.removeHandler(placeholder)
 
 
 def epsilon_of(history: list[tuple[float, float, int]], delta: float) -> float:
@@ -126,7 +139,9 @@ class PrivateGradient:
             own.add_(noise, alpha=self.multiplier * self.clip)
         own /= torch.from_numpy(self._expected[query.nodes, None]).to(own)
         for values in (query.scores or {}).values():
-            values[rows] /= torch.from_numpy(np.maximum(1, sum(each.sizes for each in query.groups))).to(values)
+            values[rows] /= torch.from_numpy(np.maximum(1, np.sum([each.sizes for each in query.groups], axis=0))).to(
+                values
+            )
         if (engine := self.engines.main).problem.penalty:
             engine.inspect(x, engine.buffers, of_penalty := torch.empty_like(out))
             own += of_penalty[rows]

@@ -168,8 +168,9 @@ class Measuring(pcode.algorithms["parallel_choco_v"]):
     def measured(self, x, gradient, optimum):
         gradient.fresh(), self.network.send(x), self.network.draws(), gradient.hvp(x, x), gradient.mean_over(x)
         spread = (x - self.network.average(x)).norm(dim=1)
+        size = gradient(x).norm(dim=1, keepdim=True)
         x.zero_()
-        return {"spread": spread, "size": gradient(x).norm(dim=1, keepdim=True), "has_optimum": optimum is not None}
+        return {"spread": spread, "size": size, "has_optimum": optimum is not None}
 
 
 def with_and_without(flags):

@@ -182,7 +182,7 @@ def test_small_tables_are_told_apart(read, text, n, n_links):
         (matrix(repr, weights=WEIGHTS[:4]), "must be square"),
         (matrix(repr, weights=WEIGHTS[[0, 0, 1, 2, 3, 4]]), "must be square"),
         (matrix("{:.3f}".format, weights=0.98 * WEIGHTS), "sums to"),
-        (".5,.5,0\n0,.5,.5\n.5,0,.5\n", "not symmetric"),
+        (".5,.5,0\n0,.5,.2\n.2,0,.5\n", "not symmetric"),
         (".5,.5,0\n.5,0,.5\n", "line 1: expected the two nodes"),
         ('<!DOCTYPE g [<!ENTITY a "b">]><graphml/>', "entities"),
         ("<graphml><graph>", "cannot be read as GraphML"),

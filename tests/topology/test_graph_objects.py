@@ -104,7 +104,7 @@ def test_link_values_survive(shape, flags):
         (nx.path_graph(3, nx.DiGraph), "not strongly connected"),
         (nx.Graph(), "no nodes"),
         (np.eye(3), "disconnected"),
-        ([[0.5, 0.5, 0], [0, 0.5, 0.5], [0.5, 0, 0.5]], "not symmetric"),
+        ([[0.5, 0.5, 0], [0, 0.5, 0.4], [0.4, 0, 0.5]], "not symmetric"),
         ([[1.5, -0.5], [-0.5, 1.5]], "negative"),
         ([[0.5, 0.4], [0.4, 0.5]], "sums to 0.9"),
         ([[np.nan, 1], [1, 0]], "not finite"),

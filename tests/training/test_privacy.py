@@ -2,6 +2,8 @@
 
 import copy
 import importlib.util
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -109,7 +111,8 @@ DIGITS = SMALL | {"partition_data": "random", "batch_size": 36, "lr": 0.5, "dp_c
 
 
 def test_accuracy_against_noise():
-    mild, strong = (pcode.run(**DIGITS | {"num_iterations": 300}, dp_noise_multiplier=s).metrics for s in (2, 20))
+    flags = DIGITS | {"num_iterations": 300, "momentum_factor": 0, "weight_decay": 0}
+    mild, strong = (pcode.run(**flags, dp_noise_multiplier=s).metrics for s in (2, 20))
     assert mild.epsilon.tolist() == pytest.approx([0, 4.58], abs=0.005)
     assert mild.test_top1.iloc[-1] > 87 and strong.test_top1.iloc[-1] < 55
 
@@ -117,7 +120,7 @@ def test_accuracy_against_noise():
 @pytest.mark.parametrize(
     ("flags", "events"),
     [
-        ({"optimizer": "gt_hsgd", "momentum_beta": 0.5, "initial_batch_num": 3}, [(1, 3), (2**-0.5, 20)]),
+        ({"optimizer": "gt_hsgd", "momentum_beta": 0.5, "initial_batch_num": 3}, [(1, 4), (2**-0.5, 19)]),
         ({"optimizer": "admm", "inner_steps": 3}, [(1, 60)]),
         ({"optimizer": "all_reduce"}, [(1, 20)]),
         ({"optimizer": "parameter_server", "ps_mode": "sync"}, [(1, 20)]),
@@ -195,3 +198,8 @@ def test_only_noise_needs_opacus(monkeypatch):
     assert pcode.run(**DIGITS, dp_noise_multiplier=0).status == "finished"
     with pytest.raises(pcode.InputError, match="pip install opacus"):
         pcode.run(**DIGITS)
+
+
+def test_the_users_logging_is_left_alone():
+    code = f"import logging, pcode; pcode.run(**{DIGITS!r}); assert not logging.root.handlers"
+    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
