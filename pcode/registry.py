@@ -81,12 +81,12 @@ class Registry(Generic[Part]):
         return self._also.get(name, ())
 
     def registered_name(self, name: str) -> str:
-        """Whatever its case, hyphens and underscores, and for a paper's name too. An unknown one stays as it is."""
+        """Whatever its case, and for a method whatever its spelling. An unknown one stays as it is."""
+        for spelling in (name, name.lower()):
+            if spelling in self:
+                return spelling
         if not self.takes_any_spelling:
             return name
-        for spelling in (name, name.lower()):
-            if self._match(spelling):
-                return spelling
         own = [each for each in self._factories if _loosely(each) == _loosely(name)]
         matches = own or [each for each, others in self._also.items() if _loosely(name) in map(_loosely, others)]
         return matches[0] if len(matches) == 1 else name

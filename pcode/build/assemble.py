@@ -147,6 +147,8 @@ class AlgorithmRun(Run):
             offered = {"x": self.x.clone(), "gradient": gradient, "optimum": best}
             asked = inspect.signature(self.algorithm.measured).parameters
             found = self.algorithm.measured(**{name: value for name, value in offered.items() if name in asked})
+        is_numeric = isinstance(found, dict) and not any(isinstance(each, str | None) for each in found.values())
+        require(is_numeric, "measured() must return a dict from the names of columns to numbers.")
         arrays = {name: torch.as_tensor(value, dtype=torch.float64).detach().cpu() for name, value in found.items()}
         counts = self.post.transport.share({name: each.numel() * (each.ndim > 0) for name, each in arrays.items()})
         columns: dict[str, Any] = {}

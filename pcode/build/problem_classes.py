@@ -56,7 +56,9 @@ def nonsmooth_term(plan: MethodPlan, engine: Engine) -> Nonsmooth | None:
         _require_proximal(plan)
         require(plan.is_composite, "A nonsmooth term needs its Problem to be given as problem=, not through --arch.")
         term = UsersTerm(problem.nonsmooth)
-        term.require_rows_apart(engine.hardware.like.new_zeros(1, engine.layout.width))
+        term.require_rows_apart(like := engine.hardware.like.new_zeros(1, engine.layout.width))
+        if not term.is_consistent(like):
+            log.warning("nonsmooth.prox is not the proximal map of nonsmooth.value, so the scores will mislead.")
         return term
     if not has_flags:
         return None

@@ -67,7 +67,7 @@ class Byzantine:
                 continue
             rows, weights = known[places], _column(halo.mix.entries(row, places), known)
             if lies.any():
-                true = {"own": rows[0], "honest": rows[~lies], "honest_weights": weights[~lies]}
+                true = {"own": rows[0].clone(), "honest": rows[~lies], "honest_weights": weights[~lies]}
                 true |= {"attacker_weights": weights[lies]}
                 rows[lies] = self._forged(rows[lies], node, halo.known[places[lies]], true)
             if is_robust:

@@ -30,6 +30,7 @@ class _Entrant:
     seeds: np.ndarray  # lower is better
     is_whole: bool  # whether every seed has a value
     earliest: np.ndarray | None = None  # of the costs of a target, which was reached after these, between evaluations
+    gaps: np.ndarray | None = None  # from each seed's own optimum, which differs if the seed draws the data
 
     @property
     def mean(self) -> float:
@@ -50,6 +51,11 @@ class _Entrant:
         gap = self.mean - other.mean
         if gap <= ROUNDING * abs(other.mean):
             return False
+        if self.gaps is not None and other.gaps is not None:
+            logs = (
+                _Entrant(each.series, np.log(gaps), True) for each, gaps in ((self, self.gaps), (other, other.gaps))
+            )
+            return next(logs).is_behind(next(logs))
         if min(len(self.seeds), len(other.seeds)) < 2 or not (self.seeds.std() or other.seeds.std()):
             return True
         one, two = ((each.mean, each.seeds.std(ddof=1), len(each.seeds)) for each in (self, other))
@@ -125,7 +131,14 @@ class Ranking:
             values, earliest = (np.array([run.cost_of(*aim, earlier) for run in series.runs]) for earlier in (0, 1))
             earliest = earliest[np.isfinite(values)]
         values = self._sign * values[np.isfinite(values)]
-        return _Entrant(series, values, len(values) == len(series.runs), earliest)
+        return _Entrant(series, values, len(values) == len(series.runs), earliest, self._gaps(series))
+
+    def _gaps(self, series: Series) -> np.ndarray | None:
+        column = self.metric.replace("train_objective", "suboptimality")
+        if self.target is not None or not column.endswith("suboptimality") or column not in self._frame:
+            return None
+        gaps = series.finals(column)
+        return np.maximum(gaps, np.finfo(float).eps) if len(gaps) and np.isfinite(gaps).all() else None
 
     def _rows(self, group: list[_Entrant]) -> Iterator[dict[str, Any]]:
         """A method shares the rank of the first that it cannot be told from."""

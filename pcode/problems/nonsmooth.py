@@ -79,6 +79,13 @@ class UsersTerm:
         require(is_apart, "nonsmooth.prox(z, s) must treat each row of z on its own. Take norms and sums with dim=1.")
         self.value(z)
 
+    def is_consistent(self, like: Rows) -> bool:
+        """No other step's proximal point may be better at what prox(z, s) is to minimise."""
+        z, s = _probes(like), 0.5
+        points = (self.prox(z, step) for step in (s, s / 2, 2 * s))
+        own, *others = (s * self.value(x) + (x - z).double().square().sum(dim=1) / 2 for x in points)
+        return not any((each < own - 1e-3 * own.abs() - 1e-9).any() for each in others)
+
     def seems_convex(self, like: Rows) -> bool:
         """The proximal map of a convex r is firmly non-expansive. This looks for a jump along some rays."""
         lengths = torch.logspace(-3, 3, 300, dtype=torch.float64)[:, None].to(like)

@@ -139,9 +139,8 @@ class PrivateGradient:
             own.add_(noise, alpha=self.multiplier * self.clip)
         own /= torch.from_numpy(self._expected[query.nodes, None]).to(own)
         for values in (query.scores or {}).values():
-            values[rows] /= torch.from_numpy(np.maximum(1, np.sum([each.sizes for each in query.groups], axis=0))).to(
-                values
-            )
+            drawn = np.add.reduce([np.asarray(each.sizes) for each in query.groups])
+            values[rows] /= torch.from_numpy(np.maximum(1, drawn)).to(values)
         if (engine := self.engines.main).problem.penalty:
             engine.inspect(x, engine.buffers, of_penalty := torch.empty_like(out))
             own += of_penalty[rows]

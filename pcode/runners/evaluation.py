@@ -29,6 +29,8 @@ class Evaluator:
     def __init__(self, run: Run) -> None:
         settings, problem = run.plan.settings, run.engine.problem
         self._run, self._settings, self._share = run, settings, run.post.transport.share
+        self._renamed: set[str] = set()
+        self._was_outside = False
         self._is_on = not (settings.skip_eval or settings.train_fast)
         regulariser = Regulariser.of(problem, settings.weight_decay, settings.nonconvex_penalty)
         size = settings.micro_batch_size or settings.node_batch_size
@@ -55,7 +57,7 @@ class Evaluator:
 
     def __call__(self, is_last: bool) -> Row:
         run, settings, start = self._run, self._settings, time.perf_counter() - compiler.seconds
-        row = self._axes()
+        axes, own, row = self._axes(), self._algorithms_columns(), {}
         if self._is_on:
             # Rounding in the sum would set the mean of equal rows a little apart from them.
             agree = run.network.agree_on(run.x)
@@ -66,11 +68,14 @@ class Evaluator:
             if (tracker := run.tracker) is not None:
                 row |= self._spread("tracker_distance", tracker, run.mean(tracker))
         run.scoring_time += time.perf_counter() - compiler.seconds - start
-        return row | self._share(self._times())[0]
+        row |= self._share(self._times())[0]
+        for name in sorted(own.keys() & {*axes, *row} - {"current_lr", *self._renamed}):
+            log.warning("pcode has a column %s already, so the algorithm's is logged as measured_%s.", name, name)
+            self._renamed.add(name)
+        return axes | {f"measured_{name}" if name in self._renamed else name: own[name] for name in own} | row
 
-    def _axes(self) -> Row:
-        run, clock = self._run, self._run.network.clock
-        optimum, accountant = self.scorer.optimum, accountant_of(run.oracle)
+    def _algorithms_columns(self) -> Row:
+        run, optimum = self._run, self.scorer.optimum
         columns = run.columns(optimum.minimiser if optimum else None)
         by_node = {name: torch.from_numpy(each) for name, each in columns.items() if isinstance(each, np.ndarray)}
         # One value on each rank may also be meant as a number, which keeps its own name.
@@ -79,6 +84,10 @@ class Evaluator:
         own = self._share(own)[0]
         for name, values in self._gathered(by_node).items():
             own |= {f"worst_{name}": float(values.max()), f"mean_{name}": float(values.mean())}
+        return own
+
+    def _axes(self) -> Row:
+        run, clock, accountant = self._run, self._run.network.clock, accountant_of(self._run.oracle)
         return {
             "iteration": run.step,
             "epoch": run.step / run.timeline.steps_per_epoch,
@@ -89,7 +98,6 @@ class Evaluator:
             "simulated_time": float(clock.times.max()) if clock else 0.0,
             **({"epsilon": accountant.epsilon()} if accountant else {}),
             "current_lr": float(np.ravel(run.rates.at(max(1, run.step)))[0]),
-            **own,
         }
 
     def _times(self) -> Row:
@@ -105,13 +113,13 @@ class Evaluator:
 
     def _scores(self, mean: Rows, agree: bool, of_mean: Scorer, of_each: Scorer) -> Row:
         run, settings, transport = self._run, self._settings, self._run.post.transport
-        buffers, of_nodes, lone = mean_buffers(run), {}, None
+        x, mean, buffers, of_nodes, lone = self._feasible(run.x), self._feasible(mean), mean_buffers(run), {}, None
         row: Row = {"samples_scored": of_mean.count()} if self.is_quick else {}
         if settings.eval_worst and agree and not buffers:
             lone = of_each(mean, buffers)
             of_nodes = {name: values.expand(len(run.x)) for name, values in lone.items()}
         elif settings.eval_worst:
-            of_nodes = of_each(run.x, run.engine.buffers, first=int(run.network.nodes[0]))
+            of_nodes = of_each(x, run.engine.buffers, first=int(run.network.nodes[0]))
         if settings.eval_avg or settings.evaluate_consensus:
             scores: Scores = {}
             if transport.rank == transport.size - 1:  # the last rank never has more nodes than another
@@ -124,6 +132,17 @@ class Evaluator:
             if not settings.clean_output:
                 log.info("%s by node: %s", name, " ".join(f"{value:.6g}" for value in values))
         return row
+
+    def _feasible(self, x: Rows) -> Rows:
+        """A point outside the constraint could score below the optimum, as when attackers pull nodes out."""
+        if not self._run.oracle.nonsmooth:
+            return x
+        inside = self._run.oracle.prox(x, 0.0)
+        is_outside = (inside - x).norm(dim=1) > 1e-3 * x.norm(dim=1)
+        if any(self._share(bool(is_outside.any()))) and not self._was_outside:
+            log.warning("Some models lie outside the constraint, so their projections onto it are scored.")
+            self._was_outside = True
+        return inside
 
     def _spread(self, name: str, rows: Rows, mean: Rows) -> Row:
         blocks = rows.split(max(1, 2**22 // rows.shape[1]))

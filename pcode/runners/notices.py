@@ -71,6 +71,8 @@ def _growth_of_loss(run: Run) -> tuple[float, float] | None:
 def _likely_cause(run: Run) -> str:
     """The step that lies farthest above its `auto`; otherwise the compressor or the learning rate."""
     plan, settings = run.plan, run.plan.settings
+    if settings.byzantine_ids and settings.aggregator == "mean":
+        return f"The likely cause is --attack {settings.attack}, against which --aggregator mean is no defence."
     safe = auto_values(plan, run.rates.peak, run.network.quality)
     excess = {name: getattr(settings, name) / safe[name] for name in _STEPS if safe.get(name)}
     if excess and excess[name := max(excess, key=excess.__getitem__)] > 2:
@@ -79,6 +81,7 @@ def _likely_cause(run: Run) -> str:
     others = "".join(f" or --{name}" for name in _STEPS if name in plan.used and getattr(settings, name))
     has_momentum = "momentum_factor" in plan.used and settings.momentum_factor
     momentum = f" with --momentum_factor {settings.momentum_factor:g}" if has_momentum else ""
+    others += " or --dp_noise_multiplier" if settings.dp_clip and settings.dp_noise_multiplier else ""
     milder = ", or a milder compressor" if run.network.quality != 1 and not excess else ""
     return f"The likely cause is --lr {settings.lr:g}{momentum}. Try a smaller --lr{others}{milder}."
 

@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from pcode.errors import InputError, log
-from pcode.topology.base import Topology, off_diagonal, tidy
+from pcode.topology.base import Topology, off_diagonal
 
 
 def components(adjacency: sparse.csr_array) -> np.ndarray:
@@ -72,12 +72,11 @@ def require_contraction(topology: Topology, source: str) -> None:
 
 
 def warn_if_periodic(topology: Topology) -> None:
-    """W has the eigenvalue −1 when the graph is bipartite and no node keeps any weight."""
+    """Gossip cycles if no node keeps any weight, and the lengths of all cycles of links have a common factor."""
     if topology.is_complete or topology.changes or topology.weights.diagonal().any():
         return
-    links = off_diagonal(topology.weights)
-    double_cover = tidy(sparse.block_array([[None, links], [links, None]]))
-    if components(double_cover).max() > 0:
-        log.warning(
-            "W has the eigenvalue −1, so plain gossip oscillates for ever. Use (I + W)/2, or --mixing_weights lazy."
-        )
+    links = off_diagonal(topology.weights).tocoo()
+    hops = csgraph.shortest_path(abs(links), indices=0, unweighted=True).astype(int)
+    if (period := np.gcd.reduce(hops[links.row] + 1 - hops[links.col])) > 1:
+        cause = "W has the eigenvalue −1" if period % 2 == 0 else f"W has the period {period}"
+        log.warning("%s, so plain gossip oscillates for ever. Use (I + W)/2, or --mixing_weights lazy.", cause)

@@ -31,7 +31,7 @@ def test_tuning_a_users_algorithm_resumes_and_gives_a_sweep_on_fresh_seeds(out, 
     write(tmp_path / "lazy.py", LAZY)
     base = BASE | {"plugin": "lazy.py", "num_iterations": 20, "eval_n_points": 10}
     sweep = {"base": base, "methods": {"=1+1": "lazy"}, "seeds": [1001, 5]}
-    first, before = run_tuning(sweep | {"tune": {"trials": 12, "repeats": 2}}, out).trials, stamps(out)
+    first, before = run_tuning(sweep | {"tune": {"trials": 16, "repeats": 2}}, out).trials, stamps(out)
     tuning = run_tuning(sweep | {"tune": {"trials": 20, "repeats": 2}}, out, jobs=2)
     trials, winner = tuning.trials, tuning.winners.iloc[0]
     assert before.items() < stamps(out).items()

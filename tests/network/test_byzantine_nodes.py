@@ -141,3 +141,14 @@ def test_a_users_algorithm_is_refused_at_the_call_that_would_escape(register):
 def test_warnings(caplog):
     pcode.run(**SMALL, optimizer="nids", aggregator="median", byzantine_ids=[0, 2], attack="ipm")
     assert "loses its exact limit" in caplog.text and "honest nodes are not connected" in caplog.text
+
+
+def test_an_attack_may_work_in_place(register):
+    def in_place(own):
+        return own.neg_()
+
+    def apart(own):
+        return -own
+
+    one, two = (pcode.run(**SMALL, byzantine_ids=[1], attack=register(pcode.attacks, f)) for f in (in_place, apart))
+    assert one.parameters.equal(two.parameters)

@@ -144,3 +144,24 @@ def test_the_optimum_of_sparse_logistic_regression_is_reached():
     flags = {"arch": "binary_logistic", "l1_penalty": 0.01, "optimizer": "nids", "true_gradient": True, "lr": 0.1}
     last = pcode.run(**SMALL | flags | {"num_iterations": 1500, "dtype": "float64", "compute_optimum": None}).metrics
     assert -1e-14 < last.suboptimality.iloc[-1] < 1e-7 and last.suboptimality[0] > 0.1
+
+
+def test_a_model_that_attackers_pull_out_of_the_constraint_cannot_beat_the_optimum(caplog):
+    flags = {"constraint": "simplex", "constraint_radius": 20, "byzantine_ids": [0], "attack": "sign_flip"}
+    result = solve(RING6, 50, skip_eval=False, optimizer="prox_dasa", lr=0.05, **flags)
+    assert result.parameters[1:].sum(dim=1).min() < 15 and result.metrics.mean_suboptimality.min() > 0
+    assert caplog.text.count("outside the constraint") == 1
+
+
+@pytest.mark.parametrize("threshold", [0.3, 1, 0.05])
+def test_a_prox_that_belongs_to_another_term_is_noticed(threshold, caplog):
+    class Term:
+        def value(self, x):
+            return 0.3 * x.abs().sum(dim=1)
+
+        def prox(self, z, s):
+            return z - z.clamp(-threshold * s, threshold * s)
+
+    problem = pcode.Problem(nn.Linear(8, 1), nn.MSELoss(), (torch.eye(8), torch.ones(8, 1)), nonsmooth=Term())
+    pcode.run(problem=problem, num_epochs=1, skip_eval=True)
+    assert ("not the proximal map" in caplog.text) == (threshold != 0.3)

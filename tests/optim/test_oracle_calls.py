@@ -207,3 +207,23 @@ def test_the_optimum_that_is_offered(register):
     name = register(pcode.algorithms, Distant)
     metrics = pcode.run(problem=least_squares(RING6), optimizer=name, num_epochs=3, dtype="float64").metrics
     assert np.allclose(metrics.worst_away, metrics.worst_distance_to_optimum)
+
+
+def test_a_measured_name_never_replaces_a_column_of_ours(register, caplog):
+    class Clashes(pcode.algorithms["gnsd"]):
+        def measured(self):
+            return {"samples": -1, "train_loss": -2}
+
+    last = pcode.run(**SMALL, optimizer=register(pcode.algorithms, Clashes)).metrics.iloc[-1]
+    assert last.samples > 0 < last.train_loss and (last.measured_samples, last.measured_train_loss) == (-1, -2)
+    assert caplog.text.count("logged as measured_samples") == 1
+
+
+@pytest.mark.parametrize("returned", [None, {"phase": "late"}])
+def test_measured_must_give_numbers(register, returned):
+    class Wordy(pcode.algorithms["gnsd"]):
+        def measured(self):
+            return returned
+
+    with pytest.raises(pcode.InputError, match="must return a dict"):
+        pcode.run(**SMALL, optimizer=register(pcode.algorithms, Wordy))

@@ -148,3 +148,13 @@ def test_costs_of_a_target_are_level_unless_the_evaluations_can_tell_them_apart(
     ranking = Ranking(frame.assign(tuned=tuned))
     assert ranking.table()["rank"].tolist() == ranks
     assert any("--eval_n_points" in caution for caution in ranking.cautions()) == (ranks == [1, 1])
+
+
+@pytest.mark.parametrize(("gaps", "ranks"), [((0.74, 0.67, 1.37), [1, 2]), ((0.004, 0.007, 0.003), [1, 1])])
+def test_an_optimum_that_moves_with_the_seed_hides_no_difference(gaps, ranks):
+    runs = [
+        run(name, seed).assign(mean_suboptimality=gap, mean_train_objective=optimum + gap)
+        for name, own in (("A", (0.005, 0.003, 0.004)), ("B", gaps))
+        for seed, (gap, optimum) in enumerate(zip(own, (0.55, 0.73, 1.27), strict=True))
+    ]
+    assert plots.ranking(table(*runs))["rank"].tolist() == ranks

@@ -26,7 +26,7 @@ from pcode.transport.base import Transport
 
 META = torch.empty(0, device="meta")
 # Values decide who sends in SPARQ-SGD, and whether PowerGossip draws a new vector.
-ASK_THE_DEVICE = {"sparq_sgd", "power_gossip"}
+ASK_THE_DEVICE = {"sparq_sgd", "power_gossip", "gt_saga"}  # the last fetches samples by their positions
 METHODS = {
     pcode.algorithms[name]: name
     for name in pcode.algorithms

@@ -148,7 +148,7 @@ class Placement:
         if isinstance(value, Mapping):
             return {name: self(part) for name, part in value.items()}
         if isinstance(value, PackedSequence):
-            return value.to(self.device, self.type_for(value.data))
+            return value.to(self.type_for(value.data)).to(self.device)  # type: ignore[arg-type]
         if isinstance(value, tuple | list):
             parts = [self(part) for part in value]
             return parts if self.keeps_lists and isinstance(value, list) else getattr(value, "_make", tuple)(parts)
