@@ -57,7 +57,8 @@ class Evaluator:
 
     def __call__(self, is_last: bool) -> Row:
         run, settings, start = self._run, self._settings, time.perf_counter() - compiler.seconds
-        axes, own, row = self._axes(), self._algorithms_columns(), {}
+        axes, own = self._axes(), self._algorithms_columns()
+        row: Row = {}
         if self._is_on:
             # Rounding in the sum would set the mean of equal rows a little apart from them.
             agree = run.network.agree_on(run.x)
