@@ -189,6 +189,15 @@ def assemble(plan: Plan, transport: Transport, hardware: Hardware, kind: Callabl
 
 def _starting_rows(plan: Plan, engine: Engine) -> Rows:
     x, initial = engine.starting_rows(), plan.objects.get("initial")
+    if kind := plan.settings.init_distribution:
+        require(
+            initial is None and not plan.settings.load_model, "Give one of init_distribution, initial and load_model."
+        )
+        nodes = np.asarray(engine.hardware.nodes) * plan.settings.init_per_node
+        for row, node in zip(x, nodes.tolist(), strict=True):
+            rng = plan.key.child("start", node).generator()
+            draw = rng.random if kind == "uniform" else rng.standard_normal
+            row.copy_(torch.from_numpy(plan.settings.init_scale * draw(len(row))))
     if plan.settings.load_model or (plan.settings.evaluate and not plan.settings.resume):
         require(initial is None, "Give initial or load_model, not both.")
         load_models(plan.settings.model_dir or "", engine, x)

@@ -40,6 +40,7 @@ from pcode.registry import Registry
 from pcode.topology.base import Complete
 from pcode.topology.build import fixes_node_count, graphs
 from pcode.workloads import datasets, models
+from pcode.workloads.data.preparation import PREPARATIONS
 
 REGISTRIES: tuple[Registry[Any], ...] = (
     algorithms,
@@ -188,7 +189,7 @@ def _used(settings: Settings, parts: list[Part], objects: Collection[str]) -> fr
     }
     used -= {name for name, is_idle in idle.items() if is_idle}
     if "problem" not in objects:
-        used.add("loss")
+        used |= {"loss", *PREPARATIONS}
     if "partition_data" in used and "rng" in partitions.arguments(settings.partition_data or ""):
         used.add("reshuffle_per_epoch")
     return frozenset(used | _flags_of_peak(settings))

@@ -27,10 +27,11 @@ from pcode.problems.regulariser import Regulariser
 from pcode.problems.samples import Data, subset
 from pcode.problems.transforms import chosen_transforms
 from pcode.reads import Digests, Reads, are_unchanged, note, watching
-from pcode.registry import is_built_in
+from pcode.registry import call_with, is_built_in
 from pcode.rows import Rows
 from pcode.workloads.data import datasets
 from pcode.workloads.data.base import hold_out
+from pcode.workloads.data.preparation import prepared
 from pcode.workloads.models import models
 from pcode.workloads.recommenders.ratings import files_read
 
@@ -91,7 +92,7 @@ def split(problem: Problem, plan: Plan) -> Shards:
 
 
 def _named_problem(plan: Plan) -> Problem:
-    data = load_data(plan)
+    data = call_with(prepared, plan.settings.offered() | {"data": load_data(plan)})
     with GlobalGenerators.all().seeded(plan.key.child("model").torch_seed()):
         try:
             built: Any = plan.build(models, plan.settings.arch, data=data)

@@ -16,6 +16,17 @@ FAMILIES = {
     "pcode.optim.asynchronous": "Asynchronous gossip",
     "pcode.optim.centralized": "Centralized baselines",
 }
+CHECKED_AGAINST = {
+    "authors": {
+        *("parallel_choco", "parallel_choco_v", "ticopd", "docom_v", "fspda_storm", "fsppd_ef", "beer_v", "motef"),
+        *("ef21", "relay_sgd", "qg_momentum", "prox_dasa"),
+    },
+    "third party": {
+        *("sgd", "dsgd", "dsgd_tv", "dcd_psgd", "ecd_psgd", "deep_squeeze", "def_atc", "sparq_sgd", "ef_sign_sgd"),
+        *("gnsd", "gt", "gt_hsgd", "diging", "detag", "k_gt", "cp_sgd", "push_pull", "sgp", "diloco", "prox_skip"),
+        *("extra", "exact_diffusion", "d2_w", "lead", "cedas", "led", "decen_scaffnew", "mudag"),
+    },
+}
 GUIDE = """\
 # Algorithms
 
@@ -70,7 +81,7 @@ An unset flag becomes `auto` only where its default cannot work:
 | `dimix`, `di_cs` | `alpha` | Always. |
 | `docom_v`, `gt_hsgd`, `motef` | `momentum_beta`, `initial_batch_num` | Always. |
 | Methods on random links | `edge_fraction`, which becomes 1 | `one_edge` is off. `dsgd_tv` then works out its step too. |
-| `led`, `decen_scaffnew` | `mixing_step`, `consensus_stepsize` | The step times ‖I − W‖ exceeds 4/3, as on a 4 × 4 torus. They diverge there at any learning rate. |
+| `led`, `d2_w`, `decen_scaffnew` | `mixing_step`, `consensus_stepsize` | The step times ‖I − W‖ exceeds 4/3, as on a 4 × 4 torus. They diverge there at any learning rate. |
 
 `dsgd`, `dimix` and `ecd_psgd` compress whole models, so no setting makes them learn well under top-10%, and they say so.
 A run that ends 50% or more above its starting loss says that too, and names the setting that is the likely cause.
@@ -83,6 +94,7 @@ A run that ends 50% or more above its starting loss says that too, and names the
 | Graph | "Fixed" is an undirected graph that never changes. "Changing" includes links and nodes that fail. "Directed" needs weights whose columns sum to 1, unless "unbalanced" is listed too. Any other graph is refused. |
 | Compression | "Any" is any `--comm_op`. "Masks" are those of the next section. With "own", the method has a code of its own. |
 | Exact | Whether, on unlike data, with exact gradients and a small constant step, the limit is the optimum. The others stop near it, and nearer for a smaller step. |
+| Checked | Whose code gave the same iterates: that of the method's authors, of a third party, or of nobody. Every method is also tested against its update rule. Its file says where it departs from that code. |
 
 ## Random links, masks and noise
 
@@ -107,7 +119,7 @@ def catalogue_page() -> str:
             if method.__module__.startswith(f"{package}.")
         ]
         summary = inspect.getdoc(sys.modules[package])
-        heading = "| Name | Method | Sends | Graph | Compression | Exact | Flags |\n|---|---|---|---|---|---|---|\n"
+        heading = f"| Name | Method | Sends | Graph | Compression | Exact | Checked | Flags |\n{'|---' * 8}|\n"
         sections.append(f"## {title}\n\n{summary}\n\n{heading}{''.join(rows)}")
     return "\n".join(sections)
 
@@ -124,6 +136,7 @@ def _row(method: Any, names: list[str], flags: list[str]) -> str:
         ", ".join(["fixed", *method.also_on]) if method.uses_graph else "ignored",
         ", ".join(code for code, applies in codes.items() if applies) or "none",
         {True: "yes", False: "no", None: "depends"}[method.exact],
+        next((whose for whose, checked in CHECKED_AGAINST.items() if checked & set(names)), "nobody"),
         ", ".join(f"`{flag}`" + r"\*" * (flag in method.search_space) for flag in shown),
     ]
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |\n"

@@ -58,23 +58,26 @@ def _reproduce(options: Any, flags: dict[str, Any]) -> int:
     from pcode import plots
     from pcode.experiments.papers.api import Reproduction
     from pcode.experiments.papers.cost import Cost
-    from pcode.experiments.papers.results import legend_of
+    from pcode.experiments.papers.published import side_by_side
 
     out = Path(options.out or f"runs/{recipe.name}-{options.scale}").expanduser()
     reproduction = Reproduction(recipe, options.scale, out, flags)
     print(*filter(None, [recipe.title, recipe.source, reproduction.note]), sep="\n")
     print(f"The settings and their origins are in {recipe.sweep(options.scale)}", flush=True)
-    if options.scale == "paper" and (options.dry_run or not reproduction.trials.is_tuned()):
+    if options.scale == "paper" and (options.dry_run or not reproduction.trials.are_done()):
         cost = Cost(reproduction.trials)
         print(cost.work(), flush=True)
         if not options.dry_run:
             print(cost.time(), flush=True)
     if options.dry_run:
-        print(f"All {len(reproduction.trials.tasks)} settings are valid. Nothing was run.")
+        print(f"All {len(reproduction.trials.tasks)} runs are valid. Nothing was run.")
         return 0
     findings = reproduction.carry_out(options.jobs, options.format)
     plots.print_table(findings.summary)
-    print(*legend_of(recipe, findings.summary), "", sep="\n")
+    print()
+    if findings.readings:
+        plots.print_table(side_by_side(findings.readings))
+        print(*findings.on_published(), "", sep="\n")
     for verdict in findings.verdicts:
         print(f"{verdict.word.upper()}: {verdict.claim.says}\n    {verdict.evidence}")
     print(f"\nWrote {', '.join(map(str, findings.files))}")

@@ -9,6 +9,7 @@ from pcode.network import Network
 from pcode.optim.all_reduce.dgc import Dgc
 from pcode.optim.auto import Scales
 from pcode.optim.base import Algorithm, Method
+from pcode.optim.corrected.d2_w import D2
 from pcode.optim.corrected.lead import Lead
 from pcode.optim.corrected.led import Led
 from pcode.optim.corrected.scaffnew import DecentralizedScaffnew
@@ -63,7 +64,7 @@ def unusable_defaults(form: Any, flags: Mapping[str, Any], auto: Collection[str]
         names |= {"consensus_stepsize"}
     if is_a(DsgdTv) and "edge_fraction" in auto:
         names |= {"consensus_stepsize"}
-    for method, name in ((Led, "mixing_step"), (DecentralizedScaffnew, "consensus_stepsize")):
+    for method, name in ((Led, "mixing_step"), (D2, "mixing_step"), (DecentralizedScaffnew, "consensus_stepsize")):
         if is_a(method) and flags[name] != "auto" and flags[name] * scales.spread > OVERSHOOT:
             names |= {name}
     if is_a(CpSgd) and flags["lr"] and any(flags[name] in (0, "auto") for name in ("gamma", *copies)):

@@ -36,30 +36,25 @@ class _Entrant:
     def mean(self) -> float:
         return float(self.seeds.mean()) if len(self.seeds) else np.inf
 
-    @property
-    def is_silent(self) -> bool:
-        runs = self.series.finished
-        has_nodes = (self.series.settings.get("n_nodes") or 1) > 1 and "bits_transmitted" in runs[0].numbers.frame
-        return has_nodes and not any(run["bits_transmitted"][-1] for run in runs)
-
     def is_behind(self, other: "_Entrant") -> bool:
-        """By Welch's t-test. One seed shows no spread, so then the values alone decide."""
-        from scipy import stats
-
         if self.earliest is not None:
             return replace(self, seeds=self.earliest, earliest=None).is_behind(other)
         gap = self.mean - other.mean
         if gap <= ROUNDING * abs(other.mean):
             return False
         if self.gaps is not None and other.gaps is not None:
-            logs = (
-                _Entrant(each.series, np.log(gaps), True) for each, gaps in ((self, self.gaps), (other, other.gaps))
-            )
-            return next(logs).is_behind(next(logs))
-        if min(len(self.seeds), len(other.seeds)) < 2 or not (self.seeds.std() or other.seeds.std()):
-            return True
-        one, two = ((each.mean, each.seeds.std(ddof=1), len(each.seeds)) for each in (self, other))
-        return bool(stats.ttest_ind_from_stats(*one, *two, equal_var=False).pvalue < SIGNIFICANCE)
+            return self.gaps.mean() > other.gaps.mean() and differ(np.log(self.gaps), np.log(other.gaps))
+        return differ(self.seeds, other.seeds)
+
+
+def differ(one: np.ndarray, other: np.ndarray) -> bool:
+    """By Welch's t-test over the seeds. One seed shows no spread, so then the values alone decide."""
+    from scipy import stats
+
+    if min(len(one), len(other)) < 2 or not (one.std() or other.std()):
+        return True
+    first, second = ((each.mean(), each.std(ddof=1), len(each)) for each in (one, other))
+    return bool(stats.ttest_ind_from_stats(*first, *second, equal_var=False).pvalue < SIGNIFICANCE)
 
 
 class Ranking:
@@ -176,7 +171,7 @@ class Ranking:
 
     @staticmethod
     def _is_matched_by_silence(entrant: _Entrant, group: list[_Entrant]) -> bool:
-        silent = [each for each in group if each.is_whole and each.series.finished and each.is_silent]
+        silent = [each for each in group if each.is_whole and each.series.is_silent]
         return entrant.is_whole and any(each is not entrant and not each.is_behind(entrant) for each in silent)
 
 

@@ -83,6 +83,13 @@ class Series:
     def is_control(self) -> bool:
         return bool(self.tuned.get("is_control"))
 
+    @property
+    def is_silent(self) -> bool:
+        """Whether its nodes never communicate."""
+        runs = self.finished
+        counts_bits = runs and (self.settings.get("n_nodes") or 1) > 1 and "bits_transmitted" in runs[0].numbers.frame
+        return bool(counts_bits) and not any(run["bits_transmitted"][-1] for run in runs)
+
     def finals(self, column: str, tail: float | None = None) -> np.ndarray:
         return np.array([run.final(column, tail) for run in self.finished])
 

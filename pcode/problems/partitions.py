@@ -53,6 +53,12 @@ def shuffled(samples: Samples, rng: np.random.Generator) -> np.ndarray:
     return rng.permutation(len(samples))
 
 
+@partitions.register("in_order")
+def in_order(samples: Samples) -> np.ndarray:
+    """As they lie in the file."""
+    return np.arange(len(samples))
+
+
 @partitions.register("sorted")
 def by_label(samples: Samples) -> np.ndarray:
     """A stable sort by label. Blocks are equal in size, so they need not line up with classes."""

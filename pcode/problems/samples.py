@@ -79,6 +79,13 @@ class PixelSamples(TensorSamples):
         images = normalised_pixels(self.inputs.numpy(), indices, self._scale, self._shift)
         return torch.from_numpy(images), torch.from_numpy(self.targets.numpy()[indices])
 
+    def scaled(self, factor: float, is_raw: bool) -> "PixelSamples":
+        """Times a factor, and if `is_raw` from the stored bytes."""
+        twin = copy.copy(self)
+        twin._scale = factor * (np.ones_like(self._scale) if is_raw else self._scale)
+        twin._shift = factor * (np.zeros_like(self._shift) if is_raw else self._shift)
+        return twin
+
     def normalise(self, pixels: np.ndarray) -> torch.Tensor:
         """One image, or a batch."""
         batch = pixels.reshape(-1, *pixels.shape[-3:])

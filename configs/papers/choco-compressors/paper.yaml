@@ -27,6 +27,7 @@ base:
 
 methods:
   all-reduce: {optimizer: sgd, graph_topology: complete}  # paper
+  no communication: {optimizer: sgd, comm_algo: all_reduce, local_step: 1000000000, turn_on_local_step_from: 0}  # ours
   "CHOCO: QSGD 16 bits": {optimizer: parallel_choco, comm_op: quantize_qsgd, quantize_level: 16, is_biased: true, grid: {consensus_stepsize: [0.4, 0.9]}}  # paper; γ: ours
   "CHOCO: QSGD 8 bits": {optimizer: parallel_choco, comm_op: quantize_qsgd, quantize_level: 8, is_biased: true, grid: {consensus_stepsize: [0.4, 0.9]}}  # paper; γ: ours
   "CHOCO: QSGD 4 bits": {optimizer: parallel_choco, comm_op: quantize_qsgd, quantize_level: 4, is_biased: true, grid: {consensus_stepsize: [0.1, 0.3]}}  # paper; γ: ours

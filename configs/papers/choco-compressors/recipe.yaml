@@ -44,39 +44,40 @@ claims:
     behind_at_most: -5
 
 published:
-  source: the test accuracy of ResNet-20 on CIFAR-10, from the paper's Table 1.
-  values:
-    all-reduce: 92.64
-    "CHOCO: QSGD 16 bits": 92.34
-    "CHOCO: QSGD 8 bits": 92.30
-    "CHOCO: QSGD 4 bits": 91.92
-    "CHOCO: QSGD 2 bits": 91.41
-    "CHOCO: random 50%": 92.54
-    "CHOCO: random 10%": 91.87
-    "CHOCO: random 1%": 91.32
-    "CHOCO: top 50%": 92.54
-    "CHOCO: top 10%": 92.29
-    "CHOCO: top 1%": 91.73
-    "CHOCO: sign": 92.46
-    "DCD: QSGD 16 bits": 92.51
-    "DCD: QSGD 8 bits": 92.36
-    "DCD: QSGD 4 bits": 23.56
-    "DCD: QSGD 2 bits": diverges
-    "DCD: random 50%": 92.05
-    "DCD: random 10%": diverges
-    "DCD: random 1%": diverges
-    "DCD: top 50%": 92.40
-    "DCD: top 10%": 91.97
-    "DCD: top 1%": 89.79
-    "DCD: sign": 92.40
-    "ECD: QSGD 16 bits": 92.02
-    "ECD: QSGD 8 bits": 59.11
-    "ECD: QSGD 4 bits": diverges
-    "ECD: QSGD 2 bits": diverges
-    "ECD: random 50%": diverges
-    "ECD: random 10%": diverges
-    "ECD: random 1%": diverges
-    "ECD: top 50%": 2 of 3 diverge
-    "ECD: top 10%": 2 of 3 diverge
-    "ECD: top 1%": 2 of 3 diverge
-    "ECD: sign": diverges
+  - source: It is from the paper's Table 1.
+    metric: mean_test_top1
+    values:
+      all-reduce: 92.64
+      "CHOCO: QSGD 16 bits": 92.34
+      "CHOCO: QSGD 8 bits": 92.30
+      "CHOCO: QSGD 4 bits": 91.92
+      "CHOCO: QSGD 2 bits": 91.41
+      "CHOCO: random 50%": 92.54
+      "CHOCO: random 10%": 91.87
+      "CHOCO: random 1%": 91.32
+      "CHOCO: top 50%": 92.54
+      "CHOCO: top 10%": 92.29
+      "CHOCO: top 1%": 91.73
+      "CHOCO: sign": 92.46
+      "DCD: QSGD 16 bits": 92.51
+      "DCD: QSGD 8 bits": 92.36
+      "DCD: QSGD 4 bits": 23.56
+      "DCD: QSGD 2 bits": diverges
+      "DCD: random 50%": 92.05
+      "DCD: random 10%": diverges
+      "DCD: random 1%": diverges
+      "DCD: top 50%": 92.40
+      "DCD: top 10%": 91.97
+      "DCD: top 1%": 89.79
+      "DCD: sign": 92.40
+      "ECD: QSGD 16 bits": 92.02
+      "ECD: QSGD 8 bits": 59.11
+      "ECD: QSGD 4 bits": diverges
+      "ECD: QSGD 2 bits": diverges
+      "ECD: random 50%": diverges
+      "ECD: random 10%": diverges
+      "ECD: random 1%": diverges
+      "ECD: top 50%": 2 of 3 diverge
+      "ECD: top 10%": 2 of 3 diverge
+      "ECD: top 1%": 2 of 3 diverge
+      "ECD: sign": diverges

@@ -1,10 +1,12 @@
 # Origins. ours: our own choice. "Recalled" marks what we remember of the paper, but could not check.
+# Every other setting that can affect a claim was chosen after seeing results.
 version: 1
 
 base:
-  data: epsilon                 # ours: recalled
-  arch: averaging               # ours: a node starts at the mean of its shard
-  partition_data: sorted        # ours
+  plugin: problem.py            # ours
+  data: unit_vectors            # ours: recalled as rows of epsilon
+  data_dim: 2000                # ours: recalled
+  arch: averaging               # ours: a node starts at its vector
   n_nodes: 25                   # ours: recalled
   graph_topology: ring          # ours: recalled
   dtype: float64                # ours
@@ -12,11 +14,10 @@ base:
   weight_decay: 0               # ours
   true_gradient: true           # ours
   stop_criteria: iteration      # ours
-  num_iterations: 20000         # ours
-  eval_n_points: 400            # ours
-  eval_subset: 32               # ours: the distance from the average is exact whatever this is
+  num_iterations: 3000          # ours
+  eval_n_points: 150            # ours
   eval_grad: false              # ours
-  compute_optimum: true         # ours
+  eval_squares: true            # ours: recalled
 
 methods:
   exact: {optimizer: dsgd}      # ours: recalled

@@ -36,6 +36,8 @@ methods:
     graph_topology: complete                  # paper; by all-reduce: ours
   D-PSGD social: {<<: *social, optimizer: sgd}                          # paper
   CHOCO social: {<<: [*social, *choco], consensus_stepsize: 0.5}        # paper; γ: scripts
+  no communication: {optimizer: sgd, comm_algo: all_reduce, local_step: 1000000000, turn_on_local_step_from: 0, grid: *sizes}  # ours
+  no communication, 32 nodes: {optimizer: sgd, comm_algo: all_reduce, local_step: 1000000000, turn_on_local_step_from: 0, <<: *social}  # ours
 
 grid:
   lr: [0.03, 0.1, 0.3]      # ours: the paper tunes it, and keeps it constant on rings and tori

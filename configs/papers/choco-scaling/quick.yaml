@@ -23,9 +23,20 @@ methods:
     graph_topology: ring
     grid: *sizes
   CHOCO torus: {<<: *choco, graph_topology: torus, grid: *sizes}
-  centralized, 32 nodes: {optimizer: sgd, graph_topology: complete, n_nodes: 32}
-  D-PSGD social: {optimizer: sgd, graph_topology: social, n_nodes: 32}
-  CHOCO social: {<<: *choco, graph_topology: social, n_nodes: 32, consensus_stepsize: 0.5}
+  # The epochs and the schedule are the paper's. The step was chosen after seeing results.
+  D-PSGD social: &social
+    optimizer: sgd
+    graph_topology: social
+    n_nodes: 32
+    num_epochs: 300
+    lr: 1
+    lr_schedule_scheme: custom_multistep
+    lr_change_epochs: 150,225
+    eval_n_points: 20
+  centralized, 32 nodes: {<<: *social, graph_topology: complete}
+  CHOCO social: {<<: [*choco, *social], consensus_stepsize: 0.5}
+  no communication: {optimizer: sgd, comm_algo: all_reduce, local_step: 1000000000, turn_on_local_step_from: 0, grid: *sizes}
+  no communication, 32 nodes: {optimizer: sgd, comm_algo: all_reduce, local_step: 1000000000, turn_on_local_step_from: 0, <<: *social}
 
 grid:
   lr: [0.3, 1, 3]

@@ -1,26 +1,27 @@
 title: "CHOCO 2020: scaling over ring, torus and the social graph"
 source: Koloskova, Lin, Stich and Jaggi, ICLR 2020 (arXiv 1907.09356), section 6 of the submitted version.
-stand_in: softmax regression on 8 × 8 digits for 15 epochs, in place of ResNets on CIFAR-10 for 300.
+stand_in: softmax regression on 8 × 8 digits in place of ResNets on CIFAR-10, and on rings and tori 15 epochs in place of 300.
 caveat: The paper's tuned steps were not at hand, so a small grid of ours chooses them.
 train_samples: 50000
 per: n_nodes
 columns: [mean_test_top1, bits_transmitted]
 
 published:
-  source: the test accuracy of ResNet-20 on CIFAR-10, from the paper's Table 3.
-  values: {"centralized, 32 nodes": 93.00, D-PSGD social: 92.29, CHOCO social: 91.90}
+  - source: It is from the paper's Table 3.
+    metric: mean_test_top1
+    values: {"centralized, 32 nodes": 93.00, D-PSGD social: 92.29, CHOCO social: 91.90}
 
 figures:
   choco-scaling:
     title: More nodes share the same epochs; CHOCO-SGD sends signs
     kind: finals
-    method: [centralized, D-PSGD ring, D-PSGD torus, CHOCO ring, CHOCO torus]
+    method: [centralized, D-PSGD ring, D-PSGD torus, CHOCO ring, CHOCO torus, no communication]
     x: n_nodes
     xscale: log
     y: mean_test_top1
   choco-social:
     title: The social graph of 32 nodes
-    method: ["centralized, 32 nodes", D-PSGD social, CHOCO social]
+    method: ["centralized, 32 nodes", D-PSGD social, CHOCO social, "no communication, 32 nodes"]
     x: [epoch, bits_transmitted]
     y: mean_test_top1
 

@@ -29,6 +29,7 @@ methods:
   DCD QSGD: {optimizer: dcd_psgd, comm_op: quantize_qsgd, quantize_level: 4, lr: 4000}        # scripts
   ECD random-k: {optimizer: ecd_psgd, comm_op: unbiased_random_k, compress_k: 20, grid: {lr: [4e-5, 0.4]}}  # scripts: sorted, shuffled
   ECD QSGD: {optimizer: ecd_psgd, comm_op: quantize_qsgd, quantize_level: 4, grid: {lr: [4e-7, 0.4]}}       # scripts: sorted, shuffled
+  no communication: {optimizer: sgd, comm_algo: all_reduce, local_step: 1000000000, turn_on_local_step_from: 0, lr: 40000}  # ours
 
 grid:
   partition_data: [random, sorted]    # scripts

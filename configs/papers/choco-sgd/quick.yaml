@@ -13,6 +13,7 @@ methods:
   DCD QSGD: {optimizer: dcd_psgd, comm_op: quantize_qsgd, quantize_level: 2}
   ECD random-k: {optimizer: ecd_psgd, comm_op: unbiased_random_k, compress_k: 6}
   ECD QSGD: {optimizer: ecd_psgd, comm_op: quantize_qsgd, quantize_level: 2}
+  no communication: {optimizer: sgd, comm_algo: all_reduce, local_step: 1000000000, turn_on_local_step_from: 0}
 
 grid:
   lr: [5, 20, 80]

@@ -7,12 +7,13 @@ per: partition_data
 columns: [suboptimality, bits_transmitted]
 
 published:
-  source: the final gap on epsilon, read off the plots in the authors' notebook.
-  values:
-    D-PSGD: {sorted: 1.1e-3, random: 8e-4}
-    CHOCO top-k: {sorted: 2.5e-3, random: 8e-4}
-    CHOCO random-k: {sorted: 3e-3, random: 8e-4}
-    CHOCO QSGD: {sorted: 1.3e-3, random: 8e-4}
+  - source: It is read off the plots in the authors' notebook.
+    metric: suboptimality
+    values:
+      D-PSGD: {sorted: 1.1e-3, random: 8e-4}
+      CHOCO top-k: {sorted: 2.5e-3, random: 8e-4}
+      CHOCO random-k: {sorted: 3e-3, random: 8e-4}
+      CHOCO QSGD: {sorted: 1.3e-3, random: 8e-4}
 
 figures:
   choco-sgd:

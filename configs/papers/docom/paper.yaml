@@ -32,5 +32,6 @@ methods:
   CHOCO-SGD: {optimizer: parallel_choco_v, comm_op: compress_top_k, compress_ratio: 0.9, consensus_stepsize: 0.25}    # scripts
   GNSD: &uncompressed {optimizer: gnsd, num_iterations: 60000, lr: 0.02, lr_change_epochs: "20,100,175"}              # scripts
   GT-HSGD: {<<: [*hybrid, *uncompressed], optimizer: gt_hsgd, beta_change_epochs: "50,100,175"}                       # scripts
+  no communication: {optimizer: sgd, comm_algo: all_reduce, local_step: 1000000000, turn_on_local_step_from: 0}  # ours
 
 seeds: [1]                                # scripts

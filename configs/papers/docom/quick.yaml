@@ -28,6 +28,7 @@ methods:
   CHOCO-SGD: {optimizer: parallel_choco_v, comm_op: compress_top_k, compress_ratio: 0.9, consensus_stepsize: 0.25}
   GNSD: {optimizer: gnsd}
   GT-HSGD: {<<: *hybrid, optimizer: gt_hsgd}
+  no communication: {optimizer: sgd, comm_algo: all_reduce, local_step: 1000000000, turn_on_local_step_from: 0}
 
 grid:
   lr: [0.03, 0.1, 0.3, 1]

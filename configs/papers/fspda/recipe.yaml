@@ -1,6 +1,7 @@
 title: "FSPDA: sparsity, topology and data heterogeneity on random links"
 source: Yau, Liu and Wai, arXiv 2410.18774. The experiments are those of the authors' scripts; the claims are in our words.
-stand_in: softmax regression on 8 × 8 digits for 700 steps with denser messages, in place of a network on MNIST for 10 million.
+stand_in: softmax regression on 8 × 8 digits for 700 steps, in place of a network on MNIST for 3,000.
+caveat: It takes 3,000 large steps with dense messages, where the authors take 10 million small ones.
 train_samples: 60000
 per: partition_data
 columns: [worst_train_loss, consensus_error, bits_transmitted]
@@ -20,7 +21,7 @@ figures:
     yscale: log
   fspda-heterogeneity:
     title: Shuffled and sorted data, with one link or one sender a step
-    method: [FSPDA, CHOCO-SGD, Swarm-SGD]
+    method: [FSPDA, CHOCO-SGD, Swarm-SGD, no communication]
     x: [iteration, bits_transmitted]
     y: worst_train_loss
     facet: partition_data

@@ -1,6 +1,6 @@
 # Origins. paper: its abstract. ours: our own choice.
 # scripts: the same authors' MNIST experiment in github.com/OscarYau525/docom, since none for TiCoPD was found.
-# Each step is tried with a weak and a strong pull. That of CP-SGD and TiCoPD acts multiplied by lr, so it is scaled.
+# The pull of CP-SGD and TiCoPD acts multiplied by lr, so it is scaled against it.
 version: 1
 
 base:
@@ -9,44 +9,32 @@ base:
   n_nodes: 10               # scripts
   graph_topology: ring      # scripts
   partition_data: sorted    # scripts
-  batch_size: 256           # scripts
+  batch_size: 64            # ours: the scripts have 256
   weight_decay: 1e-4        # scripts
   const_lr: true            # paper
   momentum_factor: 0        # ours
   stop_criteria: iteration  # scripts
-  num_iterations: 20000     # ours
-  eval_n_points: 50         # ours
+  num_iterations: 4000      # ours: for half an hour in all
+  eval_n_points: 20         # ours
   scoring: quick            # ours
   eval_grad: false          # ours
 
 methods:
-  D-PSGD: {optimizer: sgd, grid: {lr: [0.01, 0.05, 0.25]}}  # ours
+  D-PSGD: {optimizer: sgd, grid: &steps {lr: [0.05, 0.25]}}  # ours
   CHOCO-SGD:
     <<: &top_10 {comm_op: compress_top_k, compress_ratio: 0.9}  # ours
     optimizer: parallel_choco_v  # ours
-    grid: {lr: [0.01, 0.05, 0.25], consensus_stepsize: [0.15, 0.3]}  # ours
+    consensus_stepsize: 0.3  # scripts
+    grid: *steps  # ours
   CP-SGD:
     <<: *top_10  # ours
     optimizer: cp_sgd  # ours
     alpha: 0.5  # ours
-    grid:
-      step:
-        - {lr: 0.01, gamma: 5, omega: 3.5}  # ours
-        - {lr: 0.01, gamma: 10, omega: 5}  # ours
-        - {lr: 0.05, gamma: 1, omega: 0.7}  # ours
-        - {lr: 0.05, gamma: 2, omega: 1}  # ours
-        - {lr: 0.25, gamma: 0.2, omega: 0.14}  # ours
-        - {lr: 0.25, gamma: 0.4, omega: 0.2}  # ours
+    grid: {step: [{lr: 0.05, gamma: 2, omega: 1}, {lr: 0.25, gamma: 0.4, omega: 0.2}]}  # ours
   TiCoPD:
     <<: *top_10  # ours
     optimizer: ticopd  # ours
-    grid:
-      step:
-        - {lr: 0.01, theta: 5, eta: 0.25}  # ours
-        - {lr: 0.01, theta: 10, eta: 0.5}  # ours
-        - {lr: 0.05, theta: 1, eta: 0.05}  # ours
-        - {lr: 0.05, theta: 2, eta: 0.1}  # ours
-        - {lr: 0.25, theta: 0.2, eta: 0.01}  # ours
-        - {lr: 0.25, theta: 0.4, eta: 0.02}  # ours
+    grid: {step: [{lr: 0.05, theta: 2, eta: 0.1}, {lr: 0.25, theta: 0.4, eta: 0.02}]}  # ours
+  no communication: {optimizer: sgd, comm_algo: all_reduce, local_step: 1000000000, turn_on_local_step_from: 0, lr: 0.05}  # ours
 
 seeds: [1, 2, 3]            # ours

@@ -47,3 +47,4 @@ methods:
         - {lr: 1.25, theta: 0.04, eta: 0.002}
         - {lr: 1.25, theta: 0.08, eta: 0.004}
         - {lr: 1.25, theta: 0.16, eta: 0.008}
+  no communication: {optimizer: sgd, comm_algo: all_reduce, local_step: 1000000000, turn_on_local_step_from: 0, lr: 0.2}

@@ -1,26 +1,17 @@
 """One recipe, from its runs to its figures and verdicts."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from pcode import plots
-from pcode.experiments.papers.claims import Verdict, check
+from pcode.experiments.papers.claims import check
 from pcode.experiments.papers.figures import draw
+from pcode.experiments.papers.published import readings
 from pcode.experiments.papers.recipe import Recipe, Scale
-from pcode.experiments.papers.results import as_markdown, note_for, summarize
+from pcode.experiments.papers.results import Findings, as_markdown, note_for, summarize
 from pcode.experiments.papers.trials import Trials
 from pcode.plots.saving import write
-
-
-@dataclass(frozen=True)
-class Findings:
-    summary: pd.DataFrame
-    verdicts: list[Verdict]
-    files: list[Path]
 
 
 class Reproduction:
@@ -33,11 +24,16 @@ class Reproduction:
 
     def carry_out(self, jobs: int | None = None, form: str = "png") -> Findings:
         recipe, table = self._recipe, self.trials.run(jobs)
-        summary = summarize(recipe, table, self.trials.tasks)
-        verdicts = [check(claim, table, recipe.per) for claim in recipe.claims if claim.scale in (None, self._scale)]
-        page = write(self._out / "results.md", as_markdown(recipe, self.note, verdicts, summary).encode())
-        figures = [
-            plots.save(draw(picture, table, self.note), self._out / f"{name}.{form}")
-            for name, picture in recipe.figures.items()
-        ]
-        return Findings(summary, verdicts, [*figures, page])
+        winners = plots.best(table, recipe.tuned_by, [name for name in recipe.per if name in table])
+        claims = [claim for claim in recipe.claims if claim.scale in (None, self._scale)]
+        findings = Findings(
+            summarize(recipe, winners, self.trials.tasks),
+            [check(claim, table, recipe.per, recipe.tuned_by) for claim in claims],
+            [] if self._scale == "quick" and recipe.stand_in else list(readings(recipe, winners)),
+        )
+        page = write(self._out / "results.md", as_markdown(recipe, self.note, findings).encode())
+        for name, picture in recipe.figures.items():
+            figure = draw(picture, winners, self.note, findings.readings)
+            findings.files.append(plots.save(figure, self._out / f"{name}.{form}"))
+        findings.files.append(page)
+        return findings

@@ -1,6 +1,5 @@
 """What a recipe will cost: its work, from the settings alone, and its time, from a few steps on this machine."""
 
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +13,7 @@ from pcode.parameters import Settings
 from pcode.runners.api import run
 
 SCORED = 1000  # samples in a timed evaluation
-_PACE_DEPENDS_ON = {"optimizer", "arch", "n_nodes", "batch_size", "true_gradient"}
+_PACE_DEPENDS_ON = {"optimizer", "data", "arch", "n_nodes", "batch_size", "true_gradient"}
 _PROBE = {
     "stop_criteria": "iteration",
     "num_iterations": 6,
@@ -31,7 +30,6 @@ _PROBE = {
 class _Share:
     flags: dict[str, Any]
     settings: Settings
-    runs: float  # on average: which settings will win, and so be repeated, is not known yet
     timeline: Timeline
     batch: int  # samples a step, over all nodes
 
@@ -41,19 +39,16 @@ class Cost:
         self._samples, self._shares = trials.recipe.train_samples, []
         with hushed():
             every = [make_plan(task.flags).settings for task in trials.tasks]
-        problems = [repr(settings.plain({"method", *trials.recipe.per})) for settings in every]
-        rivals = Counter(problems)
-        for task, settings, problem in zip(trials.tasks, every, problems, strict=True):
+        for task, settings in zip(trials.tasks, every, strict=True):
             batch = self._samples if settings.true_gradient else settings.n_nodes * settings.node_batch_size
             timeline = Timeline.of(settings, max(1, self._samples // batch))
-            runs = 1 + (len(trials.seeds) - 1) / rivals[problem]
-            self._shares.append(_Share(task.flags, settings, runs, timeline, batch))
+            self._shares.append(_Share(task.flags, settings, timeline, batch))
 
     def work(self) -> str:
-        runs = sum(share.runs for share in self._shares)
-        steps = sum(share.runs * share.timeline.steps for share in self._shares)
-        samples = sum(share.runs * share.timeline.steps * share.batch for share in self._shares)
-        return f"Estimated cost: {runs:,.0f} runs, with {steps:,.0f} steps and {samples:.2g} samples' gradients in all."
+        runs = len(self._shares)
+        steps = sum(share.timeline.steps for share in self._shares)
+        samples = sum(share.timeline.steps * share.batch for share in self._shares)
+        return f"Estimated cost: {runs:,} runs, with {steps:,} steps and {samples:.2g} samples' gradients at most."
 
     def time(self) -> str:
         paces: dict[str, tuple[float, float]] = {}
@@ -65,7 +60,7 @@ class Cost:
             step, scoring = paces[kind]
             scored = min(share.settings.eval_subset or self._samples, self._samples)
             evaluations = min(share.timeline.points, share.timeline.steps) * max(1, scored / SCORED)
-            seconds += share.runs * (share.timeline.steps * step + evaluations * scoring)
+            seconds += share.timeline.steps * step + evaluations * scoring
         return f"By a few timed steps, that takes roughly {in_words(seconds)} on this machine, one run at a time."
 
 

@@ -1,73 +1,69 @@
 """A recipe's figures."""
 
 import itertools
-from dataclasses import asdict
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
 from pcode import plots
+from pcode.experiments.papers.published import Reading
 from pcode.experiments.papers.recipe import Picture
 from pcode.plots.columns import title_of
 from pcode.plots.looks import looks
-from pcode.plots.scales import choose_scale
-from pcode.plots.series import Series, by_method, gather, spell, trouble, with_trouble
+from pcode.plots.series import Series, facets, gather, trouble
 from pcode.plots.sheet import PAGE, literal, sheet_of
 
 WIDE_COLUMN = 4.6  # inches: one panel, with room for the note
 
 
-def draw(picture: Picture, table: pd.DataFrame, note: str | None) -> Figure:
+def draw(picture: Picture, table: pd.DataFrame, note: str | None, readings: Sequence[Reading] = ()) -> Figure:
     if picture.method:
         table = table[table["method"].isin(picture.method)]
-    return {"curves": _curves, "finals": _finals, "table": _table}[picture.kind](picture, table, note)
-
-
-def _curves(picture: Picture, table: pd.DataFrame, note: str | None) -> Figure:
-    facet = [name for name in picture.facet if name in table]
-    is_single = not facet and len(picture.x) == len(picture.y) == 1
-    figure = plots.curves(
-        table,
-        picture.x,
-        picture.y,
-        facet=facet,
-        xscale=picture.xscale,
-        yscale=picture.yscale,
-        title=picture.title,
-        note=note,
-        width=WIDE_COLUMN if is_single else PAGE,
-    )
-    if picture.ceiling:
-        for panel in figure.axes:
+    if picture.kind == "table":
+        return _table(picture, table, note)
+    facet, is_trend = [name for name in picture.facet if name in table], picture.kind == "finals"
+    all_series = gather(table, facet + picture.x * is_trend)
+    cells = list(itertools.product(picture.y, picture.x, facets(all_series, facet)))
+    marks = [list(_marks(picture, readings, axis, metric, group)) for metric, axis, (_, group) in cells]
+    note = " ".join(filter(None, [note, "Stars mark published values." * any(marks)])) or None
+    options: dict[str, Any] = {"facet": facet, "xscale": picture.xscale, "yscale": picture.yscale, "note": note}
+    options |= {"title": picture.title, "width": WIDE_COLUMN if len(cells) == 1 else PAGE}
+    if is_trend:
+        figure = plots.trend(table, *picture.x, *picture.y, tail=picture.tail, **options)
+    else:
+        figure = plots.curves(table, picture.x, picture.y, **options)
+    look_of = looks(all_series, None)
+    for panel, own in zip(figure.axes, marks, strict=False):
+        for series, x, ys in own:
+            style = {"color": look_of[series.label].color, "markersize": 8, "markeredgecolor": "black"}
+            panel.plot([x] * len(ys), ys, "*:", markeredgewidth=0.4, zorder=5, **style)
+        if picture.ceiling:
             panel.set_ylim(top=min(picture.ceiling, panel.get_ylim()[1]))
             for mark in (line for line in panel.lines if not line.get_clip_on()):  # the ends of diverged runs
                 mark.set_ydata(np.minimum(mark.get_ydata(), picture.ceiling))
     return figure
 
 
-def _finals(picture: Picture, table: pd.DataFrame, note: str | None) -> Figure:
-    [setting], all_series = picture.x, gather(table, picture.x)
-    look_of, ticks = looks(all_series, None), sorted({series.settings[setting] for series in all_series})
-    with sheet_of(len(picture.y), picture.title, note, WIDE_COLUMN if len(picture.y) == 1 else PAGE) as sheet:
-        for panel, metric in zip(sheet.panels, picture.y, strict=True):
-            values = np.array([series.final(metric) for series in all_series])
-            choose_scale(values, picture.yscale, False).apply(panel, "y")
-            panel.set_xscale(picture.xscale or "linear")
-            panel.set_xticks(ticks, [spell(tick) for tick in ticks])
-            panel.set_xticks([], minor=True)
-            panel.set(xlabel=setting, ylabel=literal(f"final {title_of(table, metric)}", 0.6 * sheet.panel_width))
-            panel.grid(True)
-            for method, own in by_method(all_series).items():
-                look, x = look_of[own[0].label], [series.settings[setting] for series in own]
-                seeds = [series.finals(metric) if series.finished else [np.nan] for series in own]
-                panel.plot(x, [np.mean(each) for each in seeds], **asdict(look))
-                panel.fill_between(x, [*map(min, seeds)], [*map(max, seeds)], color=look.color, alpha=0.18, linewidth=0)
-                label = with_trouble(method, [run for series in own for run in series.runs])
-                sheet.legend[label] = Line2D([], [], **asdict(look))
-    return sheet.figure
+def _marks(
+    picture: Picture, readings: Sequence[Reading], axis: str, metric: str, shown: list[Series]
+) -> Iterator[tuple[Series, float, Sequence[float]]]:
+    """The place of each published value on one panel. A range has a mark at each end."""
+    by_run = {series.runs[0].name: series for series in shown}
+    for reading in readings:
+        published, series = reading.published, by_run.get(reading.series.runs[0].name)
+        if series is None or np.isnan(reading.span[0]):
+            continue
+        if published.metric == metric and picture.kind == "finals":
+            yield series, series.settings[axis], reading.span
+        elif published.metric == metric:
+            run = series.runs[0]
+            yield series, np.interp(published.step or np.inf, run["iteration"], run[axis]), reading.span
+        elif published.metric == axis and published.height:
+            yield series, reading.span[0], [published.height]
 
 
 def _table(picture: Picture, table: pd.DataFrame, note: str | None) -> Figure:

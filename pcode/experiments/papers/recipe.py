@@ -1,7 +1,8 @@
 """A recipe is a folder: a sweep file for each scale, and recipe.yaml with the figures and the claims."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
@@ -31,6 +32,7 @@ class Picture(_Entry):
     facet: Names = []
     xscale: Literal["linear", "log"] | None = None
     yscale: Literal["linear", "log"] | None = None
+    tail: float | None = None  # finals: the mean over this closing share of each run
     ceiling: float | None = None  # of the curves' panels, where a rival that grows would flatten the rest
 
 
@@ -51,11 +53,14 @@ class Claim(_Entry):
     where: Where = {}
     metric: str
     at: float = 1.0  # the share of the run after which the metric is read
+    tail: float | None = None  # or the closing share over which it is averaged
+    stretches: int | None = None  # at_most bounds the share of the error that each of so many equal stretches leaves
+    floor: float = 0.0  # unless the error is below this by then
     reach: float | None = None  # with `cost`: what was spent on that axis until the metric got here
     cost: str | None = None
     than: Rival | None = None
     paired: bool = False  # the first method meets only the first rival, and so on
-    same: str | None = None  # the rival is read once it has spent as much on this axis
+    same: str | None = None  # both sides are tuned for, and read at, one budget on this axis
     at_most: float | None = None
     ratio_at_most: float | None = None
     behind_at_most: float | None = None  # the rival's score less the method's, where higher is better
@@ -70,16 +75,37 @@ class Claim(_Entry):
             raise ValueError("reach and cost go together")
         if self.same and (self.cost or not self.than):
             raise ValueError("`same` needs `than`, and cannot go with cost")
+        if self.stretches and (self.than or self.cost):
+            raise ValueError("stretches goes with at_most alone")
         if self.paired and not (self.than and len(self.than.method) == len(self.method)):
             raise ValueError("paired needs as many rivals as methods")
         return self
 
+    @property
+    def bound(self) -> float:
+        return next(each for each in (self.at_most, self.ratio_at_most, self.behind_at_most) if each is not None)
+
 
 class Published(_Entry):
-    """Of the first of the recipe's `columns`: by method, or by method and the value of the first setting in `per`."""
+    """Values by method, and then by as many of the settings `per` as they differ in.
+
+    Each is a number, a range [low, high] or words. With neither `within` nor `factor`, they are no target.
+    """
 
     source: str
-    values: dict[str, str | dict[str, str]]
+    metric: str
+    step: int | None = None  # unset: the last
+    tail: float | None = None
+    height: float | None = None  # if the metric is an axis, where its mark stands
+    within: float | None = None  # the error of reading it
+    factor: float | None = None  # the same as a ratio
+    values: dict[str, Any]
+
+    def of(self, method: str, problem: Sequence[str]) -> Any:
+        value = self.values.get(method)
+        for each in problem:
+            value = value.get(each) if isinstance(value, dict) else value
+        return value
 
 
 class Recipe(_Entry):
@@ -92,7 +118,8 @@ class Recipe(_Entry):
     per: Names = []  # the settings that pose a problem. All others that vary are tuned
     tuned_by: str = "mean_train_objective"
     columns: Names  # of the table of results
-    published: Published | None = None
+    derive: str | None = None  # a file whose function `derive` adds the paper's own measures to the table of runs
+    published: list[Published] = []
     figures: dict[str, Picture]
     claims: list[Claim]
 

@@ -1,19 +1,32 @@
 """What a reproduction has to say in words and numbers."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from pcode import plots
 from pcode.experiments.papers.claims import Verdict
-from pcode.experiments.papers.recipe import Published, Recipe, Scale
+from pcode.experiments.papers.published import Reading, side_by_side, tally
+from pcode.experiments.papers.recipe import Recipe, Scale
 from pcode.experiments.sweep.tasks import Task
 from pcode.parameters import FLAGS
 from pcode.plots.escaping import for_markdown
-from pcode.plots.series import Series, describe, gather, spell
+from pcode.plots.series import describe, gather
 
-PUBLISHED = "published"
+
+@dataclass(frozen=True)
+class Findings:
+    summary: pd.DataFrame
+    verdicts: list[Verdict]
+    readings: list[Reading]  # none on a stand-in
+    files: list[Path] = field(default_factory=list)
+
+    def on_published(self) -> list[str]:
+        sources = dict.fromkeys(each.published.source for each in self.readings)
+        return [tally(self.readings), f"The column 'published' was not measured here. {' '.join(sources)}"]
 
 
 def note_for(recipe: Recipe, scale: Scale, flags: Mapping[str, Any]) -> str | None:
@@ -30,7 +43,7 @@ def note_for(recipe: Recipe, scale: Scale, flags: Mapping[str, Any]) -> str | No
 
 
 def summarize(recipe: Recipe, table: pd.DataFrame, tasks: Sequence[Task]) -> pd.DataFrame:
-    """A row for each method and problem: what tuning chose, the final values, and the published one if there is one."""
+    """A row for each method and problem: what tuning chose, and the final values."""
     all_series, columns = gather(table), [name for name in recipe.columns if name in table]
     per = [name for name in recipe.per if name in table]
     finals = plots.summary(table, columns)
@@ -42,26 +55,19 @@ def summarize(recipe: Recipe, table: pd.DataFrame, tasks: Sequence[Task]) -> pd.
         }
         for series in all_series
     )
-    summary = pd.concat([about.loc[:, (about != "").any()], finals.loc[:, "seeds":]], axis=1)
-    if recipe.published and recipe.columns[0] in summary:
-        values = [_published(recipe.published, series, per) for series in all_series]
-        summary.insert(summary.columns.get_loc(recipe.columns[0]) + 2, PUBLISHED, values)
-    return summary
+    return pd.concat([about.loc[:, (about != "").any()], finals.loc[:, "seeds":]], axis=1)
 
 
-def as_markdown(recipe: Recipe, note: str | None, verdicts: Sequence[Verdict], summary: pd.DataFrame) -> str:
+def as_markdown(recipe: Recipe, note: str | None, findings: Findings) -> str:
     claims = pd.DataFrame(
-        {"claim": verdict.claim.says, "verdict": verdict.word, "measured": verdict.evidence} for verdict in verdicts
+        {"claim": each.claim.says, "verdict": each.word, "measured": each.evidence} for each in findings.verdicts
     )
-    above = [f"# {for_markdown(recipe.title)}", *(for_markdown(text) for text in (recipe.source, note) if text)]
-    tables = [plots.format_table(table).strip() for table in (claims, summary)]
-    return "\n\n".join([*above, *tables, *map(for_markdown, legend_of(recipe, summary))]) + "\n"
-
-
-def legend_of(recipe: Recipe, summary: pd.DataFrame) -> list[str]:
-    if not (recipe.published and PUBLISHED in summary):
-        return []
-    return [f"The column '{PUBLISHED}' was not measured here. It is {recipe.published.source}"]
+    parts = [f"# {for_markdown(recipe.title)}", *(for_markdown(text) for text in (recipe.source, note) if text)]
+    parts += [plots.format_table(table).strip() for table in (claims, findings.summary)]
+    if findings.readings:
+        parts += [plots.format_table(side_by_side(findings.readings)).strip()]
+        parts += map(for_markdown, findings.on_published())
+    return "\n\n".join(parts) + "\n"
 
 
 def _tuned(method: str, tasks: Sequence[Task], per: Collection[str]) -> list[str]:
@@ -73,10 +79,3 @@ def _tuned(method: str, tasks: Sequence[Task], per: Collection[str]) -> list[str
             for name, value in task.varied.items():
                 values.setdefault((name, problem), set()).add(repr(value))
     return list(dict.fromkeys(name for (name, _), found in values.items() if len(found) > 1))
-
-
-def _published(published: Published, series: Series, per: Sequence[str]) -> str | None:
-    value = published.values.get(series.method)
-    if isinstance(value, dict):
-        return value.get(spell(series.settings[per[0]])) if per else None
-    return value

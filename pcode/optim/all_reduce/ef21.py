@@ -13,7 +13,8 @@ class Ef21(Algorithm):
 
         Q = C(mom(U) − E);   E ← E + Q;   X ← X − a·Ē
 
-    E starts at 0. There is no server: each node rebuilds Ē from the messages of all.
+    E starts at 0, and in the authors' code at U. There is no server:
+    each node rebuilds Ē from the messages of all.
     """
 
     sends = "C(mom(U) − E), to all"

@@ -11,7 +11,8 @@ class ExactDiffusion(Algorithm):
 
         N = X − a·mom(U);   Z = N + X − P;   P ← N;   X ← (Z + WZ)/2
 
-    P starts at X. The three are one rule once each mixes by (I + W)/2.
+    P starts at X. The three are one rule once each mixes by (I + W)/2, and `d2_w` mixes by W.
+    Other code for NIDS begins with one plain step, unmixed.
     """
 
     sends = "Z, one row"

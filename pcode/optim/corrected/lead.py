@@ -16,6 +16,7 @@ class Lead(Algorithm):
         X̂ ← X̂ + αQ;   X ← Z − aV
 
     X̂ starts at X. With no compressor, γ = 1 and a constant step this is NIDS.
+    Other code for it and for CEDAS begins with one plain step, unmixed.
     """
 
     sends = "C(X − X̂)"

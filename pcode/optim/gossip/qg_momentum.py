@@ -12,7 +12,7 @@ class QuasiGlobalMomentum(Algorithm):
 
         N = W(X − a(U + μM));   M ← μM + (1 − μ)(X − N)/a;   X ← N
 
-    M stays as it is while a = 0.
+    With `use_nesterov`, U + μ(U + μM) takes the place of U + μM. M stays as it is while a = 0.
     """
 
     sends = "X"
@@ -21,11 +21,14 @@ class QuasiGlobalMomentum(Algorithm):
     also_on = ("changing", "directed")
 
     mu: float = setting(flag="momentum_factor")
+    use_nesterov: bool
 
     def start(self, x: Rows) -> None:
         self.m = torch.zeros_like(x)
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
-        new = self.network.mix(descend(x.clone(), lr, gradient(x).add_(self.m, alpha=self.mu)))
+        u = gradient(x)
+        u.add_(u.add(self.m, alpha=self.mu) if self.use_nesterov else self.m, alpha=self.mu)
+        new = self.network.mix(descend(x.clone(), lr, u))
         add_scaled(self.m, (1 - self.mu) * inverse(lr), add_scaled(x - new, -lr, self.m))
         x.copy_(new)

@@ -37,8 +37,8 @@ class Beer(CompressedTracking):
         Y ← Y + N − P + γ(W − I)Ŷ;   P ← N;   X ← X − a·mom(Y) + γ(W − I)X̂
         Ŷ ← Ŷ + C(Y − Ŷ);   X̂ ← X̂ + C(X − X̂)
 
-    At t = 1, N is the mean over a whole pass, and Ŷ stays 0. X̂ starts at X. Each message is sent with probability
-    `node_fraction`; at 0 the nodes take turns.
+    At t = 1, N is the mean over a whole pass, and Ŷ stays 0. X̂ starts at X, and in the authors' code at 0. Each
+    message is sent with probability `node_fraction`; at 0 the nodes take turns.
     """
 
     sends = "C(X − X̂) and C(Y − Ŷ)"

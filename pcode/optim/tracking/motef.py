@@ -12,7 +12,7 @@ class Motef(CompressedTracking):
 
         N = (1 − β)P + βU
 
-    The first N is a mean over `initial_batch_num` batches.
+    The first N is a mean over `initial_batch_num` batches. X̂ starts at X, and in the authors' code at 0.
     """
 
     sends = "C(X − X̂) and C(Y − Ŷ)"

@@ -25,7 +25,7 @@ class DataFlags(Group):
     data_dir: FilePath = part_flag("./data/", "Where data sets are kept, each in a folder of its name.", "launch")
     data_mirror: Text | None = part_flag(None, "Download from this address instead of the publisher's.", "launch")
     partition_data: Text | None = part_flag(
-        None, "How samples are shared out: random, sorted or dirichlet. Unset: every node holds them all."
+        None, "How samples are shared out: random, sorted, dirichlet or in_order. Unset: every node holds them all."
     )
     dirichlet_alpha: Positive = part_flag(0.5, "The smaller, the fewer classes each node holds.")
     reshuffle_per_epoch: bool = part_flag(False, "Draw the partition again after each pass over a shard.")
@@ -35,6 +35,10 @@ class DataFlags(Group):
     target_column: Text | None = part_flag(None, "Name or number of a table's target column. Unset: the last.")
     task: Literal["classification", "regression"] | None = part_flag(None, "Unset: inferred from the targets.")
     standardize: bool = part_flag(False, "Scale each feature to mean 0 and variance 1.")
+    raw_pixels: bool = part_flag(False, "Leave pixels at their values from 0 to 255.")
+    constant_feature: bool = part_flag(False, "Append a feature of 1 to each sample.")
+    feature_scale: Positive = part_flag(1.0, "A factor on all features, that one included.")
+    drop_remainder: bool = part_flag(False, "Drop the last training samples, so that all shards are of one size.")
     image_size: Count | None = part_flag(None, "Side to which the images of a folder are scaled.")
     tokenizer: Literal["words", "characters"] = part_flag("words", "What a token of text is.")
     use_lmdb_data: bool = part_flag(False, "Read ImageNet from lmdb/{train,val}.lmdb.", "launch")
@@ -54,6 +58,13 @@ class ModelFlags(Group):
     arch: Text = part_flag("resnet20", "The model (see `pcode list`).", aliases=("-a",))
     loss: Literal["cross_entropy", "sigmoid"] = part_flag("cross_entropy", "The loss of a classifier.")
     dtype: Literal["float32", "float64"] = flag("float32", "The type of parameters and of uncompressed messages.")
+    init_distribution: Literal["uniform", "normal"] | None = flag(
+        None, "Draw every parameter's start from [0, 1) or N(0, 1). Unset: the model's own start."
+    )
+    init_scale: NonNegative = flag(1.0, "A factor on that draw.", when=lambda s: s.init_distribution)
+    init_per_node: bool = flag(False, "Each node draws a start of its own.", when=lambda s: s.init_distribution)
+    bias: bool = part_flag(True, "logistic_regression, binary_logistic: whether there is a bias.")
+    feedforward_width: Count = part_flag(100, "feedforward: hidden units.")
     norm: Literal["batch", "group"] = part_flag("batch", "The normalisation layers of image models.")
     drop_rate: BelowOne = part_flag(0.0, "Dropout probability.")
     mlp_layers: Count = part_flag(2, "mlp: hidden layers.")

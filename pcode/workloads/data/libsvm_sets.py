@@ -11,7 +11,7 @@ from pcode.problems.samples import Data, TensorSamples
 from pcode.reads import note, unwatched
 from pcode.workloads.data.arrays import assemble
 from pcode.workloads.data.base import datasets
-from pcode.workloads.data.download import Remote, fetch, folder_of
+from pcode.workloads.data.download import Remote, fetch
 from pcode.workloads.data.files.libsvm import read_blocks, read_libsvm
 
 URL = "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets/binary"
@@ -28,6 +28,24 @@ def a9a(data_dir: str, data_mirror: str | None = None) -> Data:
 def w8a(data_dir: str, data_mirror: str | None = None) -> Data:
     """Web pages with 300 binary features."""
     return _load(_fetch("w8a", ["w8a", "w8a.t"], data_dir, data_mirror), n_features=300)
+
+
+@datasets.register("w8a_train")
+def w8a_train(data_dir: str, data_mirror: str | None = None) -> Data:
+    """w8a without its test set."""
+    return _load(_fetch("w8a", ["w8a"], data_dir, data_mirror), n_features=300)
+
+
+@datasets.register("mushrooms")
+def mushrooms(data_dir: str, data_mirror: str | None = None) -> Data:
+    """8,124 mushrooms with 112 binary features, and no test set."""
+    return _load(_fetch("mushrooms", ["mushrooms"], data_dir, data_mirror), n_features=112)
+
+
+@datasets.register("phishing")
+def phishing(data_dir: str, data_mirror: str | None = None) -> Data:
+    """11,055 web sites with 68 features, and no test set."""
+    return _load(_fetch("phishing", ["phishing"], data_dir, data_mirror), n_features=68)
 
 
 @datasets.register("rcv1")
@@ -47,14 +65,16 @@ def epsilon(data_dir: str, data_mirror: str | None = None) -> Data:
 def _fetch(name: str, files: list[str], data_dir: str, mirror: str | None) -> list[Path]:
     """The files, packed or as users have unpacked them."""
     unpacked = [file.removesuffix(".bz2") for file in files]
-    folder = folder_of(data_dir, name, files[1], unpacked[1])  # not the training file: a9a is its folder's name too
+    root = Path(data_dir).expanduser()
+    marks = [folder / file for folder in (root / name, root, root / "libsvm") for file in (files[-1], unpacked[-1])]
+    folder = next((mark.parent for mark in marks if mark.is_file()), root / name)
     wanted = [plain if (folder / plain).is_file() else file for file, plain in zip(files, unpacked, strict=True)]
     return fetch([Remote(f"{URL}/{file}", md5=None) for file in wanted], folder, mirror)
 
 
 def _load(paths: list[Path], n_features: int) -> Data:
-    train, test = read_libsvm(paths, n_features)
-    return assemble(train, test, task="classification")
+    train, *test = read_libsvm(paths, n_features)
+    return assemble(train, test[0] if test else None, task="classification")
 
 
 def _mapped(source: Path) -> TensorSamples:

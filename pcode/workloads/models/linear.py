@@ -10,19 +10,19 @@ from pcode.workloads.models.base import count_classes, count_features, count_out
 
 
 @models.register("logistic_regression")
-def logistic_regression(data: Data) -> nn.Module:
-    """Softmax regression with a bias, starting at 0."""
+def logistic_regression(data: Data, bias: bool = True) -> nn.Module:
+    """Softmax regression, starting at 0."""
     name = "logistic_regression"
-    return _at_zero(_linear(count_features(data, name), count_classes(data, name)))
+    return _at_zero(_linear(count_features(data, name), count_classes(data, name), bias))
 
 
 @models.register("binary_logistic")
-def binary_logistic(data: Data) -> tuple[nn.Module, Loss]:
-    """Logistic regression with a bias, starting at 0: the upper half of the classes against the lower."""
+def binary_logistic(data: Data, bias: bool = True) -> tuple[nn.Module, Loss]:
+    """Logistic regression, starting at 0: the upper half of the classes against the lower."""
     features, classes = count_features(data, "binary_logistic"), count_classes(data, "binary_logistic")
     if classes > 2:
         log.info("binary_logistic: classes %d to %d count as +1, the others as -1.", classes // 2, classes - 1)
-    return _at_zero(_linear(features, 1)), Logistic(first_positive=classes // 2)
+    return _at_zero(_linear(features, 1, bias)), Logistic(first_positive=classes // 2)
 
 
 @models.register("linear_classification")
@@ -44,10 +44,10 @@ def least_squares(data: Data) -> nn.Module:
 
 
 @models.register("feedforward")
-def feedforward(data: Data) -> nn.Module:
-    """One hidden layer of 100 sigmoid units."""
-    inputs = count_features(data, "feedforward")
-    return nn.Sequential(nn.Flatten(), nn.Linear(inputs, 100), nn.Sigmoid(), nn.Linear(100, count_outputs(data)))
+def feedforward(data: Data, feedforward_width: int = 100) -> nn.Module:
+    """One hidden layer of sigmoid units."""
+    inputs, width = count_features(data, "feedforward"), feedforward_width
+    return nn.Sequential(nn.Flatten(), nn.Linear(inputs, width), nn.Sigmoid(), nn.Linear(width, count_outputs(data)))
 
 
 @models.register("averaging")

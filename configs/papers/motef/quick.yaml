@@ -1,0 +1,5 @@
+# All that differs from paper.yaml is our choice.
+version: 1
+extends: paper.yaml
+
+base: {data: digits, num_iterations: 600}
