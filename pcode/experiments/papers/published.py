@@ -11,7 +11,7 @@ import pandas as pd
 from pcode.experiments.papers.recipe import Published, Recipe
 from pcode.plots.series import Run, Series, describe, gather, spell
 
-MATCHES, DIFFERS, NO_TARGET = "matches", "differs", "no target"
+MATCHES, LEVEL, DIFFERS, NO_TARGET = "matches", "level", "differs", "no target"
 
 
 @dataclass(frozen=True)
@@ -28,17 +28,19 @@ class Reading:
         return float(ends.min()), float(ends.max())
 
     @property
-    def ours(self) -> float:
-        """The mean over the seeds."""
-        return float(np.mean([self._of(run) for run in self.series.runs]))
+    def seeds(self) -> np.ndarray:
+        return np.array([self._of(run) for run in self.series.runs])
 
     @property
     def word(self) -> str:
+        """By our mean. A published value is one run, so where only some of our seeds reach it, the two are level."""
         (low, high), within, factor = self.span, self.published.within, self.published.factor
         if math.isnan(low) or (within is None and factor is None):
             return NO_TARGET
         low, high = low / (factor or 1) - (within or 0), high * (factor or 1) + (within or 0)
-        return MATCHES if low <= self.ours <= high else DIFFERS
+        if low <= self.seeds.mean() <= high:
+            return MATCHES
+        return LEVEL if self.seeds.min() <= high and self.seeds.max() >= low else DIFFERS
 
     def _of(self, run: Run) -> float:
         metric, step = self.published.metric, self.published.step
@@ -65,7 +67,8 @@ def side_by_side(found: list[Reading]) -> pd.DataFrame:
             "problem": each.problem,
             "measure": each.published.metric + (f" at {each.published.step}" if each.published.step else ""),
             "published": " to ".join(map(str, np.ravel(each.value))),
-            "ours": f"{each.ours:.4g}",
+            "ours": f"{each.seeds.mean():.4g}",
+            "our seeds": " to ".join(f"{end:.4g}" for end in np.sort(each.seeds)[[0, -1]]) * (len(each.seeds) > 1),
             "tolerance": _tolerance(each.published),
             "verdict": each.word,
         }
@@ -78,6 +81,7 @@ def tally(found: list[Reading]) -> str:
     words = [each.word for each in found]
     targets = len(words) - words.count(NO_TARGET)
     judged = [f"{words.count(MATCHES)} of {targets} published values match within their tolerance."] * bool(targets)
+    judged += [f"{words.count(LEVEL)} more are level: our mean misses them, but not our seeds' range."] * (LEVEL in words)
     return " ".join(judged + [f"{words.count(NO_TARGET)} are shown, and are no target."] * (NO_TARGET in words))
 
 
