@@ -25,7 +25,7 @@ flags |= {"weight_decay": 0, "stop_criteria": "iteration", "num_iterations": ste
 flags |= {"eval_n_points": 3, "eval_subset": 32, "eval_worst": False, "eval_grad": False}
 methods = {
     "all-reduce": {"optimizer": "all_reduce"},
-    "DiLoCo": {"optimizer": "diloco", "local_steps": 5},
+    "DiLoCo": {"optimizer": "diloco", "local_steps": 5, "outer_momentum": 0.5},
     "CHOCO": {"optimizer": "CHOCO-SGD", "graph_topology": "ring", "comm_op": "compress_top_k", "compress_ratio": 0.9},
 }
 for name, own in methods.items():

@@ -97,6 +97,9 @@ class PrivateGradient:
         # Batches are padded to one width, and rare longer ones continue in a second, so that no bit depends on ranks.
         most = int(self._expected.max())
         self._width = min(int(shards.sizes.max()), most + math.ceil(2.5 * math.sqrt(most)))
+        self._gaps_at_once = 2 * self._width
+        with np.errstate(divide="ignore"):  # at the rate 1, every gap is 1
+            self._gap_scales = 1 / np.log1p(-self._rates)
 
     def begin_step(self) -> None:
         self._calls.clear()
@@ -107,19 +110,20 @@ class PrivateGradient:
         self.accountant.charge(nodes, self._calls[key])
 
     def draw(self, key: Key, rows: slice) -> list[Group]:
-        nodes, sizes = self.batches.nodes[rows], self.batches.shards.sizes
-        longest = int(sizes.max())
-        joins = Draws(key.child("poisson"), nodes).integers(longest) < (self._rates[nodes, None] * 2**32).astype(int)
-        if sizes.min() < longest:
-            joins &= np.arange(longest) < sizes[nodes, None]
-        owners, members = np.divmod(np.flatnonzero(joins), longest)
-        counts = np.bincount(owners, minlength=len(nodes))
-        positions = np.zeros((len(nodes), max(1, -(-counts.max() // self._width)) * self._width), dtype=int)
-        positions[np.arange(positions.shape[1]) < counts[:, None]] = members
-        samples, width = self.batches.samples_at(positions, rows), self._width
+        """The gaps between the samples that join are geometric, so the work does not grow with the shard."""
+        nodes, width = self.batches.nodes[rows], self._width
+        sizes, scales = self.batches.shards.sizes[nodes, None], self._gap_scales[nodes, None]
+        positions, last = np.empty((len(nodes), 0), int), np.full((len(nodes), 1), -1)
+        while (last < sizes - 1).any():
+            numbers = Draws(key.child("poisson", positions.shape[1]), nodes).integers(self._gaps_at_once)
+            gaps = (np.log((numbers + 0.5) * 2.0**-32) * scales).astype(int) + 1
+            positions = np.concatenate([positions, last + gaps.cumsum(axis=1)], axis=1)
+            last = positions[:, -1:]
+        joins = positions < sizes
+        counts, samples = joins.sum(axis=1), self.batches.samples_at(positions * joins, rows)
         return [
             Group(rows, samples[:, start : start + width], sizes=np.minimum(np.maximum(counts - start, 0), width))
-            for start in range(0, samples.shape[1], width)
+            for start in range(0, max(1, counts.max()), width)
         ]
 
     def __call__(self, x: Rows, out: Rows, query: Query) -> None:

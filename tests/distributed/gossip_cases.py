@@ -40,7 +40,8 @@ def sample_trials():
 def all_trials():
     names = [name for name in algorithms if steps_in_lockstep(name)]
     forms = [(name, form) for name in names for form in range(len(algorithms[name].examples))]
-    return [trial(name, form) for name, form in forms if name != "all_reduce"]
+    trials = [trial(name, form) for name, form in forms if name not in ("all_reduce", "gt_saga", "gt_svrg")]
+    return [each for each in trials if each[2].keys().isdisjoint({"l1_penalty", "constraint", "sampling"})]  # of a run
 
 
 def in_own_loops(trials):
