@@ -6,21 +6,25 @@ import pandas as pd
 import pytest
 from pydantic import ValidationError
 
-from pcode.experiments.papers.claims import FAILS, HOLDS, UNCHECKED, check
-from pcode.experiments.papers.recipe import Claim, find_recipe
+from pcode.experiments.papers.claims import EMPTY, FAILS, HOLDS, LEVEL, UNCHECKED, check
+from pcode.experiments.papers.published import Reading
+from pcode.experiments.papers.recipe import Claim, Published, find_recipe
 from pcode.experiments.papers.trials import Trials
+from pcode.plots.series import gather
 
 
-def run(method, losses, bits=1, seed=1, status="finished", split="sorted"):
+def run(method, losses, bits=1, seed=1, status="finished", split="sorted", lr=0.1):
     """Evaluated at every step, each of which sends `bits`."""
     steps = range(len(losses))
     return pd.DataFrame(
         {
-            "run": f"{method}-{split}-{seed}",
+            "run": f"{method}-{split}-{seed}-{lr}",
             "method": method,
             "status": status,
             "manual_seed": seed,
             "partition_data": split,
+            "n_nodes": 4,
+            "lr": lr,
             "iteration": steps,
             "bits_transmitted": [bits * step for step in steps],
             "train_loss": losses,
@@ -124,7 +128,83 @@ def test_a_claim_that_cannot_be_checked_as_written_is_refused(claim):
 @pytest.mark.parametrize(("fault", "word"), [({}, HOLDS), ({"consensus_stepsize": 0}, FAILS)])
 def test_chocos_claims_fail_once_its_consensus_step_is_zero(tmp_path, fault, word):
     recipe = find_recipe("choco-gossip")
-    small = {"n_nodes": 5, "num_iterations": 240, "eval_n_points": 8, "manual_seed": 1}
+    small = {"n_nodes": 5, "data_dim": 50, "num_iterations": 600, "eval_n_points": 40, "manual_seed": 1}
     table = Trials(recipe, "quick", tmp_path, small | fault).run(jobs=None)
     verdicts = [check(claim, table, recipe.per) for claim in recipe.claims]
     assert [each.word for each in verdicts] == [word] * 3, [each.evidence for each in verdicts]
+
+
+def test_a_rival_that_spends_less_sets_the_budget():
+    runs = [run("A", [9, 8, 7, 1], bits=10), run("B", [9, 6, 5, 4], bits=5)]
+    assert measures(runs, than=B, same="bits_transmitted", ratio_at_most=1) == [8 / 4]
+
+
+def test_each_side_is_tuned_for_the_budget():
+    runs = [run("A", [9, 8, 7, 6]), run("B", [9, 8, 3, 1], bits=3), run("B", [9, 5, 5, 5], bits=3, lr=1)]
+    assert measures(runs, than=B, same="bits_transmitted", ratio_at_most=1) == [6 / 5]
+    assert measures(runs, than=B, ratio_at_most=1) == [6 / 1]
+
+
+def test_tuning_goes_by_the_mean_of_all_seeds():
+    runs = [
+        run("A", [9, loss], seed=seed, lr=lr) for lr, own in ((1, (1, 8)), (2, (3, 4))) for seed, loss in enumerate(own)
+    ]
+    assert measures(runs, at_most=9) == [3.5]
+
+
+@pytest.mark.parametrize(("shift", "word"), [(-2, HOLDS), (-0.05, LEVEL), (0.05, LEVEL), (2, FAILS)])
+@pytest.mark.parametrize("bound", [{"ratio_at_most": 1}, {"metric": "test_top1", "behind_at_most": 0}])
+def test_a_difference_within_the_seeds_noise_is_level(shift, word, bound):
+    runs = [
+        run(name, [9, 4 + seed / 5 + own], seed=seed) for name, own in (("A", shift), ("B", 0)) for seed in range(3)
+    ]
+    assert verdict(runs, than=B, **bound).word == word
+
+
+@pytest.mark.parametrize(("silent", "word"), [([9, 3, 2], EMPTY), ([9, 8, 8], HOLDS)])
+@pytest.mark.parametrize(
+    "claim",
+    [
+        {"at_most": 3},
+        {"than": B, "ratio_at_most": 1},
+        {"than": B, "same": "bits_transmitted", "ratio_at_most": 1},
+        {"than": B, "reach": 4, "cost": "bits_transmitted", "ratio_at_most": 1},
+        {"than": {"at": 0}, "ratio_at_most": 0.5},
+    ],
+)
+def test_a_claim_that_silent_nodes_also_meet_proves_nothing(silent, word, claim):
+    found = verdict([run("A", [9, 2, 1]), run("B", [9, 5, 4], bits=2), run("alone", silent, bits=0)], **claim)
+    assert found.word == word and ("never communicate" in found.evidence) == (word == EMPTY)
+
+
+@pytest.mark.parametrize(
+    ("curve", "word"),
+    [
+        ([1, 0.1, 1e-2, 1e-3, 1e-4], HOLDS),
+        ([1, 0.1, 1e-2, 1e-9, 1e-9], HOLDS),  # at the floor
+        ([1, 0.1, 1e-2, 1e-3, 1e-3], FAILS),
+        ([1, 1e-3, 1e-2, 1e-4, 1e-5], FAILS),
+    ],
+)
+def test_a_rate_must_hold_over_the_whole_curve_of_every_seed(curve, word):
+    runs = [run("A", [10.0 ** (-2 * k) for k in range(5)]), run("A", curve, seed=2)]
+    assert verdict(runs, stretches=4, floor=1e-8, at_most=0.5).word == word
+
+
+@pytest.mark.parametrize(
+    ("value", "options", "word"),
+    [
+        ("3.1", {"within": 0.2}, "matches"),
+        ("4.1", {"within": 0.2}, "level"),
+        ("4.3", {"within": 0.2}, "differs"),
+        (["2.5", "9"], {"within": 0}, "matches"),
+        ("1.6", {"factor": 2}, "matches"),
+        ("0.9", {"factor": 2}, "differs"),
+        ("7", {"within": 0, "step": 1}, "matches"),
+        ("3", {}, "no target"),
+        ("diverges", {"within": 1}, "no target"),
+    ],
+)
+def test_a_published_value_is_judged_within_its_tolerance(value, options, word):
+    [series] = gather(pd.concat([run("A", [9, 7, 2]), run("A", [9, 7, 4], seed=2)], ignore_index=True))
+    assert Reading(Published(source="", metric="train_loss", values={}, **options), series, "", value).word == word

@@ -1,6 +1,8 @@
 """Every recipe at a tiny size, and the command around them."""
 
+import os
 import re
+import runpy
 from pathlib import Path
 
 import data_files
@@ -9,24 +11,16 @@ from matplotlib.text import Text
 
 import pcode
 from pcode.experiments.papers import api, cost
-from pcode.experiments.papers.claims import FAILS, HOLDS, UNCHECKED
+from pcode.experiments.papers.claims import UNCHECKED
+from pcode.experiments.papers.published import DIFFERS, LEVEL, MATCHES, readings
 from pcode.experiments.papers.recipe import find_recipe, recipe_names
 from pcode.experiments.papers.trials import Trials
 from pcode.experiments.sweep.crews import base
 from pcode.experiments.sweep.file import read_sweep
 
 NAMES = [
-    "base-k",
-    "choco-compressors",
-    "choco-gossip",
-    "choco-scaling",
-    "choco-sgd",
-    "cp-sgd",
-    "detag",
-    "docom",
-    "fspda",
-    "sparq-sgd",
-    "ticopd",
+    *("base-k", "beer", "beer-mnist", "choco-compressors", "choco-gossip", "choco-scaling", "choco-sgd", "cp-sgd"),
+    *("detag", "docom", "docom-leaf", "docom-mnist", "ef21", "fspda", "motef", "relay-sgd", "sparq-sgd", "ticopd"),
 ]
 DOCS = Path(__file__).parents[2] / "docs"
 FEW_STEPS = {"stop_criteria": "iteration", "num_iterations": 4, "eval_freq": 4, "steps_per_epoch": 2, "eval_subset": 8}
@@ -34,20 +28,26 @@ TINY = {**FEW_STEPS, "manual_seed": 1}
 NO_TUNING = {"lr": 0.01, "gossip_rounds": 2} | dict.fromkeys(
     ["consensus_stepsize", "gamma", "omega", "eta", "theta", "side_length", "momentum_beta"], 0.1
 )
-FEWER_NODES = {"base-k": {"n_nodes": 6, "num_train_samples": 6}}
+SMALLER = {
+    "base-k": {"n_nodes": 6, "num_train_samples": 6},
+    "relay-sgd": {"problem_seed": 0},
+}
 WRITERS = {
     "mnist": data_files.write_mnist,
     "cifar10": data_files.write_cifar10,
     "femnist": lambda folder: data_files.write_femnist(folder, n_nodes=4),
     "epsilon": lambda folder: data_files.write_libsvm_set(folder, "epsilon"),
-    "least_squares": lambda folder: None,
+    "a9a": lambda folder: data_files.write_libsvm_set(folder, "a9a"),
 }
 LARGE_MODELS = {
     "choco-compressors": {"n_nodes": 3, "batch_size": 2, "base_batch_size": 24, "consensus_stepsize": 0.1},
     "choco-scaling": {"n_nodes": 32, "batch_size": 2, "lr": 0.03, "consensus_stepsize": 0.2, "eval_subset": 2},
-    "detag": {"n_nodes": 4, "batch_size": 2, "lr": 0.01},
     "docom": {"n_nodes": 4, "batch_size": 2},
 }
+
+
+def paper_data(name):
+    return read_sweep(find_recipe(name).sweep("paper")).base.get("data")
 
 
 def words(flags):
@@ -63,29 +63,28 @@ def test_the_list_shows_every_recipe(command):
 def test_a_quick_recipe_runs_draws_and_judges_at_a_tiny_size(name, tmp_path, monkeypatch):
     recipe, drawn = find_recipe(name), []
     monkeypatch.setattr(api.plots, "save", lambda figure, path: drawn.append(figure))  # rendering is the slow part
-    findings = api.Reproduction(recipe, "quick", tmp_path, TINY | NO_TUNING | FEWER_NODES.get(name, {})).carry_out()
+    findings = api.Reproduction(recipe, "quick", tmp_path, TINY | NO_TUNING | SMALLER.get(name, {})).carry_out()
     assert set(findings.summary["method"]) == set(read_sweep(recipe.sweep("quick")).methods)
-    assert findings.verdicts and {verdict.word for verdict in findings.verdicts} <= {HOLDS, FAILS}
+    assert findings.verdicts and UNCHECKED not in {verdict.word for verdict in findings.verdicts}
     assert len(drawn) == len(recipe.figures)
     for figure in drawn:
         face = " ".join(" ".join(text.get_text() for text in figure.findobj(Text)).split())
-        assert ("Stand-in data, not the paper's numbers" in face) == (name != "base-k")
-        assert "Changed from the recipe: stop_criteria=iteration" in face and "published" not in face
+        assert ("Stand-in data, not the paper's numbers" in face) == bool(recipe.stand_in)
+        assert "Changed from the recipe: stop_criteria=iteration" in face
+        assert not (recipe.stand_in and "published" in face)
         assert all(panel.lines or panel.images for panel in figure.axes)
 
 
-def test_tuning_takes_one_seed_and_a_second_call_only_redraws(command, tmp_path, monkeypatch):
+def test_tuning_takes_every_seed_and_a_second_call_only_redraws(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    call = ["reproduce", "choco-gossip", *words(FEW_STEPS), "--n_nodes", 4, "--format", "svg"]
+    call = ["reproduce", "detag", *words(FEW_STEPS), "--kappa", 1, "--format", "svg"]
     status, said = command(*call)
-    out = tmp_path / "runs/choco-gossip-quick"
-    assert status == 0 and "DOES NOT HOLD: With 8-bit QSGD" in said
-    final = pcode.load(out).query("method == 'CHOCO top-k' and iteration == 4")
-    best = final.query("manual_seed == 1").sort_values("mean_distance_to_optimum")["consensus_stepsize"].tolist()
-    assert len(best) == 3 and final.query("manual_seed > 1")["consensus_stepsize"].tolist() == [best[0]] * 2
-    assert f"consensus_stepsize={best[0]:g}" in said
+    out = tmp_path / "runs/detag-quick"
+    final = pcode.load(out).query("method == 'DeTAG' and iteration == 4").groupby("lr")["mean_train_objective"]
+    assert status == 0 and final.size().tolist() == [3, 3]
+    assert re.search(rf"DeTAG .* lr={final.mean().idxmin():g} ", said)
 
-    written = {path: path.read_bytes() for path in (out / "choco-gossip.svg", out / "results.md")}
+    written = {path: path.read_bytes() for path in (out / "detag.svg", out / "results.md")}
     for path in written:
         path.unlink()
     monkeypatch.setattr(base, "perform", lambda task: pytest.fail(f"{task} was run again"))
@@ -101,10 +100,10 @@ def test_a_paper_recipe_validates_and_tells_its_cost_without_data(name, command,
     assert not list(tmp_path.iterdir())
 
 
-def test_the_cost_counts_each_setting_once_and_each_winner_for_every_seed(tmp_path):
+def test_the_cost_counts_each_setting_on_every_seed(tmp_path):
     trials = Trials(find_recipe("choco-sgd"), "paper", tmp_path, {})
-    runs, steps = 2 * (10 + 8 * 4), 10 * (400_000 // 9)  # on each split: 10 settings, and 8 winners on 4 more seeds
-    assert f"{runs} runs, with {runs * steps:,} steps and 3.4e+08 samples" in cost.Cost(trials).work()
+    runs, steps = 2 * 11 * 5, 10 * (400_000 // 9)  # 2 splits, 11 settings, 5 seeds
+    assert f"{runs} runs, with {runs * steps:,} steps and 4.4e+08 samples" in cost.Cost(trials).work()
 
 
 def test_paper_scale_prints_its_cost_first_and_marks_what_is_published(command, tmp_path, monkeypatch):
@@ -114,16 +113,16 @@ def test_paper_scale_prints_its_cost_first_and_marks_what_is_published(command, 
     flags = {**TINY, "data_dir": tmp_path, "out": tmp_path / "out", "partition_data": "sorted", "lr": 1}
     status, said = command("reproduce", "choco-sgd", "--scale", "paper", *words(flags))
     assert status == 0 and said.index("Estimated cost") < said.index("on this machine") < said.index("D-PSGD  ")
-    assert re.search(r"suboptimality +published", said) and re.search(r"D-PSGD .* 1\.1e-3 ", said)
+    assert re.search(r"published +ours", said) and re.search(r"D-PSGD .* 1\.1e-3 .*no target", said)
     assert "'published' was not measured here" in said
     assert f"{UNCHECKED.upper()}: On shuffled data" in said
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if paper_data(name) in WRITERS])
 def test_a_paper_recipe_takes_a_few_steps_on_files_of_its_format(name, tmp_path):
     recipe = find_recipe(name)
-    WRITERS[read_sweep(recipe.sweep("paper")).base["data"]](tmp_path)
+    WRITERS[paper_data(name)](tmp_path)
     flags = {**TINY, "num_iterations": 2, "data_dir": str(tmp_path), **LARGE_MODELS.get(name, {})}
     findings = api.Reproduction(recipe, "paper", tmp_path / "out", flags).carry_out()
     assert set(findings.summary["method"]) == set(read_sweep(recipe.sweep("paper")).methods)
@@ -144,15 +143,16 @@ def test_every_setting_at_paper_scale_names_its_origin(name):
 @pytest.mark.parametrize("name", NAMES)
 def test_a_quick_recipe_has_three_seeds_and_is_tuned_without_test_data(name):
     recipe = find_recipe(name)
-    assert len(read_sweep(recipe.sweep("quick")).seeds) == 3 and "test" not in recipe.tuned_by
+    seeds = read_sweep(recipe.sweep("quick")).seeds
+    assert (len(seeds) == 3 or "problem_seed" in recipe.per) and "test" not in recipe.tuned_by
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_the_gallery_shows_each_command_figure_and_claim(name):
+def test_the_gallery_shows_each_recipe_figure_and_claim(name):
     recipe, page = find_recipe(name), (DOCS / "gallery.md").read_text(encoding="utf-8")
-    assert f"pcode reproduce {name}\n" in page
+    assert f"\n## {name}\n" in page
     assert all(f"(gallery/{each}.png)" in page and (DOCS / f"gallery/{each}.png").is_file() for each in recipe.figures)
-    assert all(claim.says in page for claim in recipe.claims if claim.scale != "paper")
+    assert all(claim.says in page for claim in recipe.claims)
 
 
 @pytest.mark.parametrize(
@@ -176,3 +176,22 @@ def test_bad_input_is_refused_before_anything_is_written(arguments, remedy, comm
     status, said = command("reproduce", *arguments)
     assert status == 2 and remedy in said
     assert not list(tmp_path.iterdir())
+
+
+def test_relay_sgds_step_counts_are_the_published_ones(tmp_path):
+    recipe = find_recipe("relay-sgd")
+    sweep = read_sweep(recipe.sweep("paper"))
+    methods = {label: each.flags | each.grid["row"][0] for label, each in sweep.methods.items()}
+    runs = pcode.sweep({"base": sweep.base | {"num_iterations": 320}, "methods": methods}, out=tmp_path)
+    found = list(readings(recipe, runpy.run_path(str(recipe.folder / recipe.derive))["derive"](runs)))
+    assert [each.word for each in found] == [MATCHES] * 9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "count"), [("relay-sgd", 98), ("docom-leaf", 2), ("beer", 22)])
+def test_published_numbers_are_met_at_paper_scale(name, count, tmp_path):
+    if name == "beer" and "PCODE_LIBSVM" not in os.environ:
+        pytest.skip("PCODE_LIBSVM does not name a folder with a9a.")
+    flags = {"data_dir": os.environ["PCODE_LIBSVM"]} if name == "beer" else {}
+    words = [each.word for each in api.Reproduction(find_recipe(name), "paper", tmp_path, flags).carry_out(2).readings]
+    assert words.count(MATCHES) + words.count(LEVEL) == count and DIFFERS not in words

@@ -81,7 +81,9 @@ def tally(found: list[Reading]) -> str:
     words = [each.word for each in found]
     targets = len(words) - words.count(NO_TARGET)
     judged = [f"{words.count(MATCHES)} of {targets} published values match within their tolerance."] * bool(targets)
-    judged += [f"{words.count(LEVEL)} more are level: our mean misses them, but not our seeds' range."] * (LEVEL in words)
+    judged += [f"{words.count(LEVEL)} more are level: our mean misses them, but not our seeds' range."] * (
+        LEVEL in words
+    )
     return " ".join(judged + [f"{words.count(NO_TARGET)} are shown, and are no target."] * (NO_TARGET in words))
 
 
