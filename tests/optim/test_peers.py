@@ -59,6 +59,6 @@ def test_power_gossip_follows_its_rule(rank, steps, first, monkeypatch):
             d, basis = (w[1] - w[0]).T if done % 2 else w[1] - w[0], np.linalg.qr(v).Q
             v = d @ basis
             gain = 0.3 * (basis @ v.T if done % 2 else v @ basis.T)
-            w, b, done = w + [gain, -gain], b if number else flags["graph_topology"] @ b, done + 1
+            w, b, done = w + np.stack([gain, -gain]), b if number else flags["graph_topology"] @ b, done + 1
         w, b = (w - moves[0], b - moves[1]) if first else (w, b)
     assert np.allclose(ours.parameters, np.hstack([w.reshape(2, -1), b]), atol=1e-10)
