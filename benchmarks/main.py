@@ -187,7 +187,7 @@ def private() -> Iterator[Finding]:
 def resnet50() -> Iterator[Finding]:
     flags = C | {"arch": "resnet50", "n_nodes": 4, "image_size": 224, "num_classes": 1000, "batch_size": 8}
     flags |= {"comm_op": "compress_top_k", "compress_ratio": 0.99, "consensus_stepsize": 0.03}
-    data = random_images(4, 224, 1000, 8)
+    data = random_images(4, image_size=224, num_classes=1000, batch_size=8)
     model = pcode.models.build("resnet50", {"data": data, "norm": "batch"})
     saved: dict[int, int] = {}
 
