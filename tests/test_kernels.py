@@ -145,6 +145,7 @@ def test_a_read_only_install_compiles_in_memory(tmp_path):
     assert not list(tmp_path.rglob("*.nbi"))
 
 
+@pytest.mark.slow
 def test_many_ranks_may_find_the_cache_empty(tmp_path, monkeypatch):
     (tmp_path / "native.py").write_text(NATIVE)
     expected = pcode.run(**SMALL | CHOCO)

@@ -52,10 +52,8 @@ class _Entrant:
         if gap <= ROUNDING * abs(other.mean):
             return False
         if self.gaps is not None and other.gaps is not None:
-            logs = (
-                _Entrant(each.series, np.log(gaps), True) for each, gaps in ((self, self.gaps), (other, other.gaps))
-            )
-            return next(logs).is_behind(next(logs))
+            scales = ((self.gaps, other.gaps), (np.log(self.gaps), np.log(other.gaps)))
+            return any(_Entrant(self.series, a, True).is_behind(_Entrant(other.series, b, True)) for a, b in scales)
         if min(len(self.seeds), len(other.seeds)) < 2 or not (self.seeds.std() or other.seeds.std()):
             return True
         one, two = ((each.mean, each.seeds.std(ddof=1), len(each.seeds)) for each in (self, other))

@@ -138,6 +138,7 @@ def test_independent_draws_are_uniform_and_epochs_keep_their_length():
 
 
 @pytest.mark.parametrize(("sampling", "low", "high"), [("iid", 3.5, 4.5), ("reshuffle", 12, 20)])
+@pytest.mark.slow
 def test_the_noise_floor_follows_the_step_size_as_theory_says(sampling, low, high):
     optimum = after(2000, optimizer="nids").x[0]
 

@@ -107,7 +107,7 @@ def test_shared_checks_on_other_classes_of_problems(flags):
     pcode.check_algorithm(flags["optimizer"], **flags)
 
 
-@pytest.mark.parametrize("count", [2, 3, 7])
+@pytest.mark.parametrize("count", [2, 3, pytest.param(7, marks=pytest.mark.slow)])
 def test_real_ranks_give_the_same_bits_and_send_what_is_counted(count, alone):
     by_rank = on_ranks(count, every_case, ON_RANKS)
     for flags, (x, bits, _), *shares in zip(ON_RANKS, alone, *by_rank, strict=True):
