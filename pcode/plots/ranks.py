@@ -43,7 +43,8 @@ class _Entrant:
         if gap <= ROUNDING * abs(other.mean):
             return False
         if self.gaps is not None and other.gaps is not None:
-            return self.gaps.mean() > other.gaps.mean() and differ(np.log(self.gaps), np.log(other.gaps))
+            scales = (self.gaps, other.gaps), (np.log(self.gaps), np.log(other.gaps))
+            return any(own.mean() > theirs.mean() and differ(own, theirs) for own, theirs in scales)
         return differ(self.seeds, other.seeds)
 
 

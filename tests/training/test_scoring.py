@@ -44,7 +44,7 @@ def alone(sparse_file):
     return cases, outcomes([flags | {"threads": 1} for flags in cases])
 
 
-@pytest.mark.parametrize(("ranks", "threads"), [(1, 2), (2, 1), (3, 2), (7, 1)])
+@pytest.mark.parametrize(("ranks", "threads"), [(1, 2), (2, 1), (3, 2), pytest.param(7, 1, marks=pytest.mark.slow)])
 def test_parameters_bits_and_scores_are_the_same_on_any_ranks_and_threads(ranks, threads, alone):
     cases = [flags | {"threads": threads} for flags in alone[0]]
     found = on_ranks(ranks, outcomes, cases)[0] if ranks > 1 else outcomes(cases)
