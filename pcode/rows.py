@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import torch
 
@@ -74,6 +75,21 @@ def even_blocks(count: int, parts: int) -> list[range]:
     return [range(i * size + min(i, extra), (i + 1) * size + min(i + 1, extra)) for i in range(parts)]
 
 
+class Matrix(NamedTuple):
+    """A parameter tensor as its first axis by the rest. A vector is one row."""
+
+    columns: slice
+    shape: tuple[int, int]
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...], columns: slice) -> "Matrix":
+        return cls(columns, (shape[0], math.prod(shape[1:])) if len(shape) > 1 else (1, math.prod(shape)))
+
+    def view(self, x: Rows) -> torch.Tensor:
+        """nodes × p × q."""
+        return x[:, self.columns].unflatten(1, self.shape)
+
+
 class Layout:
     """Where each parameter tensor lies in a row."""
 
@@ -85,3 +101,7 @@ class Layout:
 
     def views(self, row: torch.Tensor) -> list[torch.Tensor]:
         return [row[columns].view(shape) for columns, shape in zip(self.columns, self.shapes, strict=True)]
+
+    @property
+    def matrices(self) -> list[Matrix]:
+        return list(map(Matrix.of, self.shapes, self.columns))

@@ -3,10 +3,13 @@
 import codecs
 import csv
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pcode.errors import InputError
+import numpy as np
+
+from pcode.errors import InputError, require
 
 _MARKS = [(codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16")]
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]|\x1b\\[[0-9;]*m")  # left by pasting, and by joining files
@@ -40,12 +43,44 @@ class Line:
     cells: list[str]
 
 
-def split_cells(content: str, path: Path) -> list[Line]:
-    """The lines that hold something, split at semicolons, tabs, bars, commas or else spaces. `#` starts a comment."""
+def number_columns(
+    path: Path, names: Sequence[str], keeps_empty_rows: bool
+) -> tuple[list[int], dict[str, np.ndarray], list[str]]:
+    """Each row's line number, the columns that have these names, and the other names. An empty cell is NaN."""
+    text = read_text(path)
+    lines = split_cells(text, path, keeps_empty_rows)
+    headers = [["_".join(cell.casefold().split()) for cell in line.cells] for line in lines[:20]]
+    start = next((i for i, header in enumerate(headers) if set(header) & set(names)), None)
+    if start is None:
+        return [line.number for line in lines], {}, []
+    header, rows = headers[start], lines[start + 1 :]
+    columns = {name: np.full(len(rows), np.nan) for name in header if name in names}
+    for name in columns:
+        require(header.count(name) == 1, f"{path} has two columns named {name}.")
+    if keeps_empty_rows and len(header) == 1 and rows:
+        for number, line in enumerate(text.split("\n")[rows[0].number : rows[-1].number], rows[0].number + 1):
+            require(line.strip(), f'{path}, line {number} is blank. Remove it, or write "" for an empty cell.')
+    for i, row in enumerate(rows):
+        place = f"{path}, line {row.number}"
+        require(len(row.cells) <= len(header), f"{place} has {len(row.cells)} cells, but the header has {len(header)}.")
+        for name, cell in zip(header, row.cells, strict=False):
+            if cell and name in columns:
+                is_clear = not re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell)
+                require(is_clear, f"{place}: in {cell}, the comma may mark decimals or thousands. Write it without.")
+                require((number := parse_number(cell)) is not None, f"{place}: {name} is '{cell[:40]}', not a number.")
+                columns[name][i] = number
+    return [row.number for row in rows], columns, [name for name in header if name and name not in names]
+
+
+def split_cells(content: str, path: Path, keeps_empty_rows: bool = False) -> list[Line]:
+    """The lines that hold something, split at semicolons, tabs, bars, commas or else spaces. `#` starts a comment.
+
+    An empty row is a line of nothing but separators or quotes.
+    """
     lines = []
     for number, text in enumerate(content.split("\n"), start=1):
         text = _COMMENT.sub("", _INVISIBLE.sub("", text))
-        if text.strip(' \t,;|"\xa0'):
+        if text.strip(" \xa0" if keeps_empty_rows else ' \t,;|"\xa0'):
             lines.append((number, text))
     delimiter = _delimiter([text.strip() for _, text in lines[-20:]])
     found = []
@@ -58,7 +93,7 @@ def split_cells(content: str, path: Path) -> list[Line]:
         cells = [cell.strip() for cell in cells]
         while cells and not cells[-1]:
             cells.pop()
-        if cells:
+        if cells or keeps_empty_rows:
             found.append(Line(number, cells))
     return found
 

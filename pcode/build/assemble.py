@@ -3,6 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,10 +18,11 @@ from pcode.build.timeline import Rates, Timeline
 from pcode.build.workload import build_direction, build_oracle, build_problem, split
 from pcode.errors import InputError, require
 from pcode.network import Network
+from pcode.network.churn import Churn
 from pcode.network.post import Post
 from pcode.network.saving import unbilled
 from pcode.optim import Algorithm, Progress
-from pcode.optim.state import HasState
+from pcode.optim.state import HasState, frozen_rows
 from pcode.problems.engines import Engine, Hardware, choose_engine
 from pcode.problems.oracle import Oracle, onlooker
 from pcode.problems.regulariser import Regulariser
@@ -28,6 +30,8 @@ from pcode.problems.saved_models import load_models
 from pcode.registry import is_built_in
 from pcode.rows import Rate, Rows
 from pcode.transport.base import AgreedError, Transport
+
+_AS_IS = nullcontext()
 
 
 @dataclass
@@ -64,15 +68,32 @@ class Run(ABC):
         self.progress.iteration = step = self.progress.iteration + 1
         self.oracle.begin_step(step, is_scored)
         self.network.begin_step(step)
-        rate: Rate = self.rates.at(step)
-        if isinstance(rate, np.ndarray):
-            rate = torch.from_numpy(rate[self.network.nodes, None]).to(self.x)
+        rate = self.rate_at(step)
         with self.post.watch("update"):
             self._iterate(rate)
 
+    def rate_at(self, step: int) -> Rate:
+        rate = self.rates.at(step)
+        return torch.from_numpy(rate[self.network.nodes, None]).to(self.x) if isinstance(rate, np.ndarray) else rate
+
     def mean(self, rows: Rows) -> Rows:
-        """Over the honest nodes, as one row. It is no message of the algorithm's."""
-        return self.post.mean(rows, self.plan.is_honest)
+        """Over the nodes that are honest and online, as one row. It is no message of the algorithm's."""
+        return self.post.mean(rows, self.network.counted)
+
+    @property
+    def simulated_time(self) -> float:
+        return float(self.network.clock.times.max()) if self.network.clock else 0.0
+
+    def spent_budget(self) -> str | None:
+        """The flag that allows no further step. Every rank must ask."""
+        settings, churn = self.plan.settings, self.network.churn
+        if self.step >= self.timeline.steps:
+            return "num_epochs" if settings.stop_criteria == "epoch" else "num_iterations"
+        if settings.max_bits and self.total_bits() >= settings.max_bits:
+            return "max_bits"
+        if settings.max_simulated_time and self.simulated_time >= settings.max_simulated_time:
+            return "max_simulated_time"
+        return "availability" if churn and churn.is_over else None
 
     def total_bits(self) -> int:
         resent = self.network.clock.resent_bits if self.network.clock else 0
@@ -116,7 +137,7 @@ class AlgorithmRun(Run):
         plan, problem = self.plan, self.engine.problem
         try:
             decay = Regulariser.of(problem, plan.settings.weight_decay)
-            direction = build_direction(plan, self.x, decay) if plan.has_direction else None
+            direction = build_direction(plan, self.x, decay, problem) if plan.has_direction else None
             self.algorithm = build_algorithm(plan, self.x, self.network, self.progress, problem.layout, direction)
         except InputError as error:  # `start` may communicate, but what ours refuse they refuse on every rank
             raise (AgreedError(str(error)) if is_built_in(plan.form) else error) from None
@@ -161,9 +182,19 @@ class AlgorithmRun(Run):
         return columns
 
     def _iterate(self, rate: Rate) -> None:
-        returned = self.algorithm.step(self.x, self.oracle, rate)
+        with self._while_some_are_offline(self.network.churn) if self.network.churn else _AS_IS:
+            returned = self.algorithm.step(self.x, self.oracle, rate)
         if returned is not None and returned is not self.x:
             raise InputError("An algorithm's step must change x in place, as x -= ... or x.copy_(...) do.")
+
+    def _while_some_are_offline(self, churn: Churn) -> AbstractContextManager[None]:
+        """A step works on all rows at once, so those of offline nodes are put back afterwards."""
+        churn.begin_step(self.x)
+        if not self.algorithm.is_synchronous:  # its nodes act one at a time, and only when online
+            return _AS_IS
+        self.oracle.is_online = churn.is_online
+        offline = np.flatnonzero(~churn.is_online[self.network.nodes])
+        return frozen_rows([self.x, self.engine.buffers, self.algorithm], offline)
 
 
 def assemble(plan: Plan, transport: Transport, hardware: Hardware, kind: Callable[..., Run] = AlgorithmRun) -> Run:

@@ -16,6 +16,8 @@ from pcode.errors import InputError, silenced
 from pcode.network.post import Post
 from pcode.optim import Progress
 from pcode.optim.state import take_state
+from pcode.parameters import FLAGS
+from pcode.parameters.groups.clock import ClockFlags
 from pcode.problems.engines import Hardware
 from pcode.problems.generators import generators_restored
 from pcode.problems.problem import Problem
@@ -74,7 +76,8 @@ def _require_within(room: int, where: str, plan: Plan, nodes: int, problem: Prob
 def _measured_copies(plan: Plan) -> tuple[float, float]:
     """Rows for each node and for each end of a link, once the algorithm has started on a small ring."""
     plan = for_checks(plan)
-    settings = plan.settings.model_copy(update={"compute_time": (0.0,), "stragglers": 0, "byzantine_ids": None})
+    by_node = {name: FLAGS[name].default for name in (*ClockFlags.model_fields, "byzantine_ids")}
+    settings = plan.settings.model_copy(update=by_node)
     small = replace(plan, settings=settings, topology=build_topology("ring", _NODES, {}))
     x = torch.zeros(_NODES, _LAYOUT.width, dtype=getattr(torch, settings.dtype))
     tensors: dict[str, torch.Tensor] = {}
@@ -82,7 +85,7 @@ def _measured_copies(plan: Plan) -> tuple[float, float]:
     with silenced(), generators_restored(), suppress(Exception):
         direction = build_direction(small, x, Regulariser(_LAYOUT, [True], 0, 0)) if plan.has_direction else None
         tensors = take_state(direction)[1]
-        if plan.trait("runner") == "gossip":
+        if plan.trait("runner") != "server":
             network = build_network(small, Post(Transport(), _NODES, Stopwatch()), _LAYOUT, x)
             tensors = take_state(build_algorithm(small, x, network, Progress(1), _LAYOUT, direction))[1]
     storages = {each.untyped_storage().data_ptr(): each for each in tensors.values()}

@@ -4,12 +4,13 @@ import functools
 import inspect
 import json
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Annotated, Any, get_origin
 
 import numpy as np
 import torch
 
+from pcode.build.conditions import availability_of, conditions_of, spells_of
 from pcode.compression import Compressor, compressors
 from pcode.compression.build import build_compressor, codec_of
 from pcode.errors import InputError, log, require
@@ -18,11 +19,12 @@ from pcode.network.byzantine import Byzantine, honest_nodes
 from pcode.network.clock import Conditions
 from pcode.network.failures import Failing
 from pcode.network.post import Post
-from pcode.optim import Algorithm, Direction, Progress, algorithms
+from pcode.optim import Algorithm, Direction, Progress, algorithms, directions
 from pcode.optim.advice import advise, has_random_links, require_sound
-from pcode.optim.base import CIRCUMSTANCES, steps_in_lockstep, trait
+from pcode.optim.base import CIRCUMSTANCES, steps_in_lockstep, takes_churn, trait
 from pcode.optim.settings import attributes_in_code, configure, has_fields, needs_fields
 from pcode.parameters import FLAGS, Settings
+from pcode.parameters.groups.clock import has_churn
 from pcode.parameters.reading import AUTO, read_declared
 from pcode.randomness import Key
 from pcode.registry import Registry, is_built_in
@@ -33,7 +35,7 @@ from pcode.workers import Workers
 
 Part = tuple[Registry, str]  # a registry, and the name that is chosen from it
 OFFERED = ("node_batch_size",)  # parts may ask for it, but it is no flag
-OF_THE_LINKS = {"mixing_weights", "link_failure", "node_failure", "failure_length"}
+OF_THE_LINKS = {"mixing_weights", "link_failure", "node_failure", "failure_length", "rejoin"}
 _OF_THE_RUN = ("n_nodes", "manual_seed")
 
 
@@ -66,9 +68,17 @@ class MethodPlan:
     def compressor(self) -> Compressor:
         return build_compressor(self.comm_op, self.settings.offered(), getattr(torch, self.settings.dtype))
 
-    @property
+    @functools.cached_property
     def conditions(self) -> Conditions:
-        return Conditions(**{each.name: getattr(self.settings, each.name) for each in fields(Conditions)})
+        return conditions_of(self.settings, self.topology.n, self.trait("is_periodic"))
+
+    @property
+    def has_churn(self) -> bool:
+        return has_churn(self.settings)
+
+    @functools.cached_property
+    def spells(self) -> np.ndarray | None:
+        return spells_of(self.settings, self.topology.n)
 
     @property
     def is_composite(self) -> bool:
@@ -221,6 +231,13 @@ def check_method(plan: MethodPlan, has_momentum: bool) -> None:
         raise InputError(f"--optimizer {settings.optimizer} weighs single links, so no weight may be negative.")
     if plan.conditions.take_time(plan.topology):
         plan.conditions.require_fit(plan.topology.n)
+    if (plan.has_churn or settings.max_simulated_time) and not plan.conditions.let_time_pass(plan.topology):
+        raise InputError(
+            f"{'Churn' if plan.has_churn else '--max_simulated_time'} goes by the network clock, on which nothing "
+            "takes time here. Set --compute_time, --latency, --bandwidth or --uplink."
+        )
+    if plan.has_churn:
+        _require_churn_works(plan)
     if any(
         is_built_in(registry[name]) and "use_nesterov" in registry.settings_of(name) for registry, name in plan.parts
     ):
@@ -262,6 +279,8 @@ def build_network(
         noise=settings.compression_noise if "compression_noise" in plan.used else 0.0,
         sends_mask_indices=not settings.compact_indices,
         byzantine=_byzantine(plan) if plan.is_byzantine else None,
+        availability=availability_of(settings, plan.spells, plan.topology.n, plan.key),
+        rejoins_neighbours=settings.rejoin == "neighbours" and "rejoin" in plan.used,
     )
 
 
@@ -272,6 +291,18 @@ def build_algorithm(
     algorithm = plan.build(algorithms, plan.settings.optimizer, **supplied, **plan.circumstances)
     advise(algorithm, network, plan.settings.lr)
     return algorithm
+
+
+def _require_churn_works(plan: MethodPlan) -> None:
+    settings, topology, _ = plan.settings, plan.topology, plan.spells
+    others = ", ".join(filter(takes_churn, algorithms))
+    require(takes_churn(settings.optimizer), f"{settings.optimizer} has no rule for churn. Use one of: {others}.")
+    is_fixed = not (topology.changes or topology.is_directed)
+    require(is_fixed, "Churn needs a fixed undirected graph, whose links do not fail.")
+    require(not topology.is_signed, "Gossip with negative weights may diverge under churn. Use other weights.")
+    require(not plan.is_byzantine, "Churn cannot go with --byzantine_ids or an --aggregator.")
+    is_known = not plan.has_direction or is_built_in(directions[settings.local_optimizer])
+    require(is_known, "Churn needs a built-in --local_optimizer, whose state pcode can freeze node by node.")
 
 
 def _byzantine(plan: MethodPlan) -> Byzantine:

@@ -140,6 +140,8 @@ def all_declared_flags(values: Mapping[str, Any] | None = None) -> dict[str, ins
 def announce_unused(plan: Plan) -> None:
     if plan.unused:
         log.warning("This run does not use: %s.", ", ".join(f"--{name}" for name in plan.unused))
+    if plan.settings.optimizer == "diloco" and "comm_op" in plan.unused:
+        log.warning("To compress DiLoCo's messages, use --optimizer streaming_diloco.")
     announce_other_forms(plan)
     announce_weak_defence(plan)
 
@@ -232,6 +234,13 @@ def _require_consistent(plan: Plan) -> None:
         settings.target_value is None or not (settings.skip_eval or settings.train_fast),
         "--target_value is checked at evaluations, so it cannot go with --skip_eval or --train_fast.",
     )
+    is_by_column = "partition_data" in plan.used and settings.partition_data == "by_column"
+    require(
+        is_by_column == (settings.partition_column is not None and "partition_column" in plan.used),
+        "--partition_data by_column and --partition_column go together, and need a table as --data.",
+    )
+    if "local_optimizer" in plan.used and settings.local_optimizer == "muon":
+        require(plan.trait("runner") != "server", "Muon needs whole matrices, which servers cut up. Use all_reduce.")
     require(not settings.load_model or settings.model_dir, "--load_model needs --model_dir.")
     require(not settings.evaluate or settings.model_dir or settings.resume, "--evaluate needs --model_dir or --resume.")
     for package in ("tensorboard", "wandb"):

@@ -21,7 +21,7 @@ from pcode.problems.engines import Engine
 from pcode.problems.generators import GlobalGenerators
 from pcode.problems.losses import CrossEntropy, Loss, Sigmoid, SquaredError
 from pcode.problems.oracle import Oracle
-from pcode.problems.partitions import Shards, block_sizes, partitions
+from pcode.problems.partitions import Shards, block_sizes, in_blocks, partitions
 from pcode.problems.problem import Problem
 from pcode.problems.regulariser import Regulariser
 from pcode.problems.samples import Data, subset
@@ -85,10 +85,20 @@ def split(problem: Problem, plan: Plan) -> Shards:
         return Shards(np.zeros(n, dtype=int), np.full(n, count), in_file_order)
 
     @functools.lru_cache(maxsize=2)
-    def order(sweep: int) -> np.ndarray:
-        return plan.build(partitions, name, samples=problem.train, rng=plan.key.child("partition", sweep).generator())
+    def drawn(sweep: int) -> tuple[np.ndarray, list[int]]:
+        rng = plan.key.child("partition", sweep).generator()
+        return in_blocks(plan.build(partitions, name, samples=problem.train, rng=rng), count, n, name)
 
-    return Shards.consecutive(block_sizes(count, n), order)
+    def order(sweep: int) -> np.ndarray:
+        samples, own_sizes = drawn(sweep)
+        require(own_sizes == sizes, f"--reshuffle_per_epoch needs shards that keep their sizes, unlike {name}'s.")
+        return samples
+
+    block_sizes(count, n)
+    sizes = drawn(0)[1]
+    if plan.settings.reshuffle_per_epoch and "reshuffle_per_epoch" in plan.used:
+        order(1)
+    return Shards.consecutive(sizes, functools.lru_cache(maxsize=2)(order))
 
 
 def _named_problem(plan: Plan) -> Problem:
@@ -163,6 +173,13 @@ def decay_of_gradient(plan: Plan) -> float:
     return 0.0 if is_decoupled else plan.settings.weight_decay
 
 
-def build_direction(plan: Plan, x: Rows, decay: Regulariser) -> Direction:
-    """The local optimizer of these rows."""
-    return plan.build(directions, plan.settings.local_optimizer, x=x, decay=lambda rows: decay.add_gradient(rows, x))
+def build_direction(plan: Plan, x: Rows, decay: Regulariser, problem: Problem | None = None) -> Direction:
+    """The local optimizer of these rows. Without the problem, they hold no whole matrices."""
+    matrices = problem.weight_matrices() if problem else []
+    supplied = {"x": x, "decay": lambda rows: decay.add_gradient(rows, x), "matrices": matrices}
+    direction = plan.build(directions, plan.settings.local_optimizer, **supplied)
+    if isinstance(direction, Direction):
+        direction.anew = functools.partial(build_direction, plan, decay=decay, problem=problem)
+        if plan.has_churn:
+            direction.count_by_node()
+    return direction

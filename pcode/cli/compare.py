@@ -24,7 +24,9 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--trials", type=count, metavar="N", help="for each method (default: 48)")
     parser.add_argument("--metric", help="what is tuned and ranked by (default: mean_train_objective)")
     parser.add_argument("--target", type=float, help="tune and rank by the cost of bringing the metric to this value")
-    parser.add_argument("--cost", help="that cost (default: iteration, or bits_transmitted under --max_bits)")
+    parser.add_argument(
+        "--cost", help="that cost (default: what --max_bits or --max_simulated_time limits, or iteration)"
+    )
     methods = list(itertools.takewhile(lambda word: not word.startswith("-"), arguments))
     options = parse(parser, arguments[len(methods) :], reserved=("methods",))
     require(not {"problem", "initial"} & options.keys(), "problem and initial are keywords of pcode.compare.")

@@ -26,12 +26,23 @@ def codec_of(
 ) -> Codec:
     if settings.get("compress_whole_model"):
         layout = Layout([(layout.width,)])
-    if type(compressor) is TopK and type(compressor.quantizer) is Uncompressed:
-        codec: Codec = TopKCodec(compressor, layout, like)
-    else:
-        codec = Codec(compressor, layout, like)
+    codec = _quickest(compressor, layout, like)
     if caution := compressor.caution(layout.sizes):
         log.warning("%s", caution)
     elif codec.is_lossless and type(compressor) is not Uncompressed:
         log.warning("--comm_op %s finds no tensor of this model to compress, so all are sent whole.", comm_op)
     return codec
+
+
+def codec_for_tensors(whole: Codec, layout: Layout, of: int) -> Codec:
+    """For some `of` a model's tensors. If the model is compressed as one vector, so are they."""
+    is_one_vector = len(whole.layout.shapes) < of or whole.layout.shapes == [(layout.width,)]
+    codec = _quickest(whole.compressor, Layout([(layout.width,)]) if is_one_vector else layout, whole.like)
+    codec.workers = whole.workers
+    return codec
+
+
+def _quickest(compressor: Compressor, layout: Layout, like: torch.Tensor) -> Codec:
+    if type(compressor) is TopK and type(compressor.quantizer) is Uncompressed:
+        return TopKCodec(compressor, layout, like)
+    return Codec(compressor, layout, like)

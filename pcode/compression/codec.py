@@ -39,6 +39,7 @@ class Codec:
     workers = Workers()
 
     def __init__(self, compressor: Compressor, layout: Layout, like: torch.Tensor) -> None:
+        self.compressor = compressor
         self.compressors = [compressor.for_shape(shape) for shape in layout.shapes]
         self.is_lossless = all(type(each) is Uncompressed for each in self.compressors)
         if self.is_lossless:

@@ -73,11 +73,15 @@ def product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     return result
 
 
-def orthonormal(directions: torch.Tensor) -> torch.Tensor:
-    """Gram-Schmidt on each node's rows, in place. A row that depends on the earlier ones becomes 0."""
+def orthonormal(directions: torch.Tensor, tolerance: float = 0.0) -> torch.Tensor:
+    """Gram-Schmidt on each node's rows, in place. A row that depends on the earlier ones becomes 0.
+
+    So does one of which they leave no more than this share.
+    """
     for i in range(directions.shape[1]):
         row, earlier = directions[:, i : i + 1], directions[:, :i]
-        for least in (0, 0.5):  # the second pass removes the rounding errors of the first
+        negligible = tolerance * torch.linalg.vector_norm(row, dim=2, keepdim=True) if tolerance else 0
+        for least in (negligible, 0.5):  # the second pass removes the rounding errors of the first
             if i:
                 row -= ((earlier * row).sum(dim=2, keepdim=True) * earlier).cumsum(dim=1)[:, -1:]
             norm = torch.linalg.vector_norm(row, dim=2, keepdim=True)

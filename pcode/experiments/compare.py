@@ -118,6 +118,8 @@ def _sweep_of(methods: Any, given: Flags, options: dict[str, Any], has_own_term:
         controls[ALL_REDUCE].flags.update(optimizer="sgd", comm_algo="all_reduce")
     if "aggregator" in named:
         controls[ALL_REDUCE].flags.update(aggregator="mean")
+    if "rejoin" in named:
+        controls[SILENCE].flags.update(rejoin="keep")
     if "byzantine_ids" in named:  # all-reduce takes no attack
         del controls[ALL_REDUCE]
     controls = {label: method for label, method in controls.items() if label not in chosen}
@@ -182,6 +184,6 @@ def _present(table: "pd.DataFrame", folder: Path) -> None:
         log.warning("%s", caution)
     columns = [name for name in ranking.table() if name not in ("verdict", "trials", "budget", "tuning")]
     plots.save_table(ranking.table()[columns], folder / "ranking.tex")
-    for axis in ("iteration", "bits_transmitted"):
+    for axis in ("iteration", "bits_transmitted", *(["simulated_time"] if table["simulated_time"].any() else [])):
         figure = plots.curves(table, axis, ranking.metric, facet=problem_settings(table, gather(table)), note=note)
         plots.save(figure, folder / f"{axis}.pdf")

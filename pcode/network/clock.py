@@ -26,33 +26,69 @@ class Conditions:
     straggler_slowdown: float = 10.0
     compute_jitter: float = 0.0
     message_loss: float = 0.0
+    uplink: tuple[float, ...] | None = None  # bits a second that a node's messages share; likewise one or n
+    downlink: tuple[float, ...] | None = None
+    is_periodic: bool = False  # whether the method itself waits for set times
+
+    @property
+    def shares_capacity(self) -> bool:
+        return min([np.inf, *(self.uplink or ()), *(self.downlink or ())]) < np.inf
+
+    def let_time_pass(self, topology: Topology) -> bool:
+        delays = self.bandwidth, self.latency, *self.compute_time, topology.link_values
+        return any(delays) or self.shares_capacity or self.is_periodic
 
     def take_time(self, topology: Topology) -> bool:
         """Whether a run on this graph needs a clock."""
-        return any([self.bandwidth, self.latency, *self.compute_time, self.message_loss, topology.link_values])
+        return bool(self.message_loss) or self.let_time_pass(topology)
 
     def require_fit(self, n: int) -> None:
-        require(len(self.compute_time) in (1, n), f"--compute_time needs one value, or one for each of {n} nodes.")
+        for name in ("compute_time", "uplink", "downlink"):
+            count = len(getattr(self, name) or (0,))
+            require(count in (1, n), f"--{name} needs one value, or one for each of {n} nodes.")
         require(self.stragglers <= n, f"--stragglers {self.stragglers} is more than the {n} nodes.")
+
+
+class Capacity:
+    """The uplinks of all nodes, or their downlinks. The messages of an exchange share each equally."""
+
+    def __init__(self, rates: tuple[float, ...] | None, n: int) -> None:
+        self.rates = np.broadcast_to(np.array(rates or np.inf, dtype=float), n)
+        self.free_at = np.zeros(n)  # stays 0 where there is no limit
+        self._is_unlimited = np.flatnonzero(np.isinf(self.rates))
+
+    def shares(self, nodes: np.ndarray) -> np.ndarray:
+        """The rate of each message, given the node at this end of it."""
+        return self.rates[nodes] / np.bincount(nodes)[nodes]
+
+    def occupy(self, nodes: np.ndarray, until: np.ndarray) -> None:
+        np.maximum.at(self.free_at, nodes, until)
+        self.free_at[self._is_unlimited] = 0
 
 
 class Clock:
     """A message queues on its link, takes bits/bandwidth to leave, and arrives a latency later.
 
-    A lost message is sent again when it should have arrived. A node waits only for messages that it needs.
+    A node's uplink and downlink may limit it further. A lost message is sent again when it should have arrived.
+    A node waits only for messages that it needs.
     """
 
     def __init__(self, table: LinkTable, conditions: Conditions, key: Key) -> None:
         n = table.n
         self.times = np.zeros(n)
+        self.is_online: np.ndarray | bool = True  # for each node, under churn
         self.resent_bits = 0
         self.pending: dict[str, Due] = {}  # messages that no one has needed yet
         self._table, self._conditions, self._key = table, conditions, key.child("clock")
         self._compute_time = np.broadcast_to(np.array(conditions.compute_time, dtype=float), n).copy()
         self._compute_time[: conditions.stragglers] *= conditions.straggler_slowdown
+        self.uplinks, self.downlinks = Capacity(conditions.uplink, n), Capacity(conditions.downlink, n)
+        self._shares_capacity = conditions.shares_capacity
         self._free_at = np.zeros(0)
+        self._ring_free_at = 0.0  # when the latest collective ends
         self._step = self._draws_made = 0
         self._round: list[Due] | None = None
+        self._is_in_background = False
 
     def begin_step(self, step: int) -> None:
         self._step, self._draws_made = step, 0
@@ -63,7 +99,7 @@ class Clock:
         return self._compute_time * (self._rng().lognormal(-(sigma**2) / 2, sigma, self._table.n) if sigma else 1)
 
     def compute(self, batches: int | np.ndarray = 1) -> None:
-        self.times += batches * self.durations()
+        self.times += batches * self.durations() * self.is_online
 
     def transmit(self, entries: np.ndarray, bits: int) -> Due:
         """A message leaves on each of these entries of the link table, as soon as its sender is ready."""
@@ -74,19 +110,43 @@ class Clock:
             self._free_at = np.zeros(len(self._table.node))
         latency, attempts = self._latency[entries], self.attempts(len(entries))
         self.resent_bits += bits * int((attempts - 1).sum())
-        arrival = np.maximum(start, self._free_at[entries]) + attempts * (bits / self._bandwidth[entries] + latency)
-        self._free_at[entries] = arrival - latency
+        start, rate = np.maximum(start, self._free_at[entries]), self._bandwidth[entries]
+        receivers = self._table.node[entries]
+        ends = [(self.uplinks, self._table.peer[entries]), (self.downlinks, receivers)] if self._shares_capacity else []
+        for capacity, nodes in ends:
+            start, rate = np.maximum(start, capacity.free_at[nodes]), np.minimum(rate, capacity.shares(nodes))
+        arrival = start + attempts * (bits / rate + latency)
+        self._free_at[entries] = sent_by = arrival - latency
+        for capacity, nodes in ends:
+            capacity.occupy(nodes, sent_by)
         due = np.zeros(self._table.n)
-        np.maximum.at(due, self._table.node[entries], arrival)
+        np.maximum.at(due, receivers, arrival)
         return due
 
-    def pass_round_ring(self, stages: int, bits: float) -> None:
-        """A collective: once all nodes are ready, each passes `bits` on at each stage, at the slowest link's pace."""
-        repeats, lost = self._losses(stages) if self._conditions.message_loss else ((), ())
+    def pass_round_ring(self, stages: int, bits: float, members: np.ndarray | None = None) -> None:
+        """A collective: once all nodes are ready, each passes `bits` on at each stage, at the slowest one's pace."""
+        count = self._table.n if members is None else int(members.sum())
+        repeats, lost = self._losses(stages, count) if self._conditions.message_loss else ((), ())
         attempts = stages + sum(repeats)
         self.resent_bits += sum(round(bits * count) for count in lost)
         bandwidth, latency = self.slowest_link
-        self.times[:] = self.times.max() + attempts * (bits / bandwidth + latency)
+        for capacity in (self.uplinks, self.downlinks) if self._shares_capacity else ():
+            bandwidth = min(bandwidth, capacity.rates[slice(None) if members is None else members].min())
+        self._ring_free_at = float(max(self.times.max(), self._ring_free_at) + attempts * (bits / bandwidth + latency))
+        if not self._is_in_background:
+            self.await_collectives()
+
+    def await_collectives(self) -> None:
+        np.maximum(self.times, self._ring_free_at, out=self.times)
+
+    @contextmanager
+    def in_background(self) -> Iterator[None]:
+        """The nodes go on while the block's collectives run, until `await_collectives`."""
+        self._is_in_background = True
+        try:
+            yield
+        finally:
+            self._is_in_background = False
 
     def wait(self, due: Due | None) -> None:
         if due is not None and self._round is not None:
@@ -106,12 +166,17 @@ class Clock:
                 self.wait(due)
 
     def state(self) -> dict[str, Any]:
-        arrays = {"times": self.times.tolist(), "free_at": self._free_at.tolist()}
+        arrays = {"times": self.times.tolist(), "free_at": self._free_at.tolist(), "ring_free_at": self._ring_free_at}
+        if self._shares_capacity:
+            arrays["nodes_free_at"] = [self.uplinks.free_at.tolist(), self.downlinks.free_at.tolist()]
         return {**arrays, "resent_bits": self.resent_bits, "pending": {k: v.tolist() for k, v in self.pending.items()}}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.times, self._free_at = np.array(state["times"]), np.array(state["free_at"])
         self.resent_bits, self.pending = state["resent_bits"], {k: np.array(v) for k, v in state["pending"].items()}
+        self._ring_free_at = state.get("ring_free_at", 0.0)
+        if self._shares_capacity:
+            self.uplinks.free_at, self.downlinks.free_at = np.array(state["nodes_free_at"])
 
     @cached_property
     def _bandwidth(self) -> np.ndarray:
@@ -127,9 +192,8 @@ class Clock:
             return self._bandwidth.min(initial=np.inf), self._latency.max(initial=0)
         return self._conditions.bandwidth or np.inf, self._conditions.latency
 
-    def _losses(self, stages: int) -> tuple[Sequence[int], Sequence[int]]:
+    def _losses(self, stages: int, n: int) -> tuple[Sequence[int], Sequence[int]]:
         """For each stage in which every node sends once: how often its unluckiest message is lost, and how many are."""
-        n = self._table.n
         if n <= DRAWN_ONE_BY_ONE:
             each = np.array([self.attempts(n) - 1 for _ in range(stages)]).reshape(stages, n)
             return each.max(axis=1).tolist(), each.sum(axis=1).tolist()

@@ -5,8 +5,7 @@ import numpy as np
 from pcode.errors import require
 from pcode.network.table import LinkTable
 from pcode.randomness import Key
-from pcode.topology.base import Topology, rows_of, tidy
-from pcode.topology.weights import with_remainder
+from pcode.topology.base import Topology, restricted, rows_of
 
 
 class Failing(Topology):
@@ -36,7 +35,5 @@ class Failing(Topology):
         node_is_up = rng.random(self.n) >= self._node_failure
         link_is_up = rng.random(len(self._table.node)) >= self._link_failure
         node, peer = rows_of(phase.adjacency), phase.adjacency.indices
-        links = phase.adjacency.copy()
-        links.data *= link_is_up[self._table.find(np.minimum(node, peer), np.maximum(node, peer))]
-        links.data *= node_is_up[node] & node_is_up[peer]
-        return Topology(with_remainder(tidy(phase.weights * links)), tidy(links))
+        is_up = link_is_up[self._table.find(np.minimum(node, peer), np.maximum(node, peer))]
+        return restricted(phase, is_up & node_is_up[node] & node_is_up[peer])

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from pcode.compression.codec import Codec, Message
+from pcode.kernels.mixing import ordered_sum
 from pcode.network.clock import Due
 from pcode.network.halo import Halo, Operator
 from pcode.network.post import Delivery
@@ -105,6 +106,12 @@ class Plain(Heard):
         return self._rows
 
 
+def shared_on(halo: Halo, wiring: Wiring, x: Rows) -> Plain:
+    """Send X uncompressed on the links of this halo's graph, and wait for it."""
+    traffic = ToNeighbours(8 * x.shape[1] * x.itemsize, halo, wiring.table, wiring.post.transport)
+    return Plain(halo, wiring, wiring.send(traffic, lambda: wiring.post.fetch(x, halo))[0])
+
+
 class Compressed(Heard):
     """Stays in its encoded form, and on its way, for as long as it can."""
 
@@ -138,6 +145,11 @@ class Compressed(Heard):
             rows = slice(None) if self._rows is None else self._rows
             kept[rows] = self._codec.kept(self._message) if self._codec.is_sparsifier else True
         return kept
+
+    @property
+    def mean_of_sent(self) -> Rows:
+        """After a broadcast, as one row: each entry's mean over the nodes that sent it, or 0 if none did."""
+        return ordered_sum(self._known).div_(self._known_kept().sum(dim=0).clamp_(min=1))
 
     def _known_kept(self) -> torch.Tensor:
         kept = torch.zeros(self._known.shape, dtype=torch.bool, device=self.own.device)

@@ -2,23 +2,27 @@
 
 import hashlib
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from pcode.compression.base import Uncompressed, compressors
+from pcode.compression.base import Compressor, Uncompressed, compressors
+from pcode.compression.build import codec_for_tensors
 from pcode.compression.codec import Codec, Message
 from pcode.errors import InputError, require
 from pcode.kernels.selection import take_rows
+from pcode.network.availability import Availability
 from pcode.network.byzantine import Byzantine
+from pcode.network.churn import Churn, ResyncedCopy
 from pcode.network.clock import Clock, Conditions
 from pcode.network.codes import BareSign, Noisy, milder
 from pcode.network.halo import Halo
-from pcode.network.heard import Compressed, Heard, Plain, PublicCopy, Senders
+from pcode.network.heard import Compressed, Heard, PublicCopy, Senders, shared_on
 from pcode.network.links import Links
+from pcode.network.periods import Periods
 from pcode.network.post import Post
 from pcode.network.sequence import GraphSequence
 from pcode.network.table import LinkTable
@@ -48,6 +52,8 @@ class Network:
         noise: float = 0.0,
         sends_mask_indices: bool = True,
         byzantine: Byzantine | None = None,
+        availability: Availability | None = None,
+        rejoins_neighbours: bool = False,
     ) -> None:
         self.topology = topology
         self.n = topology.n
@@ -69,7 +75,8 @@ class Network:
             sends_mask_indices,
             byzantine,
         )
-        self._post, self._graphs = post, GraphSequence(self._wiring)
+        self.churn = Churn(self._wiring, availability, rejoins_neighbours) if availability else None
+        self._post, self._graphs = post, GraphSequence(self._wiring, self.churn)
         self._in_flight: list[Compressed] = []
         self._copies_made = 0
         self._is_honest = None if byzantine is None or byzantine.is_honest.all() else byzantine.is_honest
@@ -107,18 +114,24 @@ class Network:
         """‖W − J‖₂. On a directed or changing graph, the factor by which disagreement falls in a turn in the end."""
         return self.topology.contraction
 
+    @property
+    def counted(self) -> np.ndarray | None:
+        """For each node, whether it is honest and online, and so counts in means and scores. None for all."""
+        return self.churn.is_online if self.churn else self._is_honest
+
     def mix(self, x: Rows) -> Rows:
         """WX, by sending X uncompressed to each neighbour."""
         return self.share(x).mixed
 
-    def share(self, x: Rows) -> Heard:
-        """Send X uncompressed to each neighbour. Use the result before changing `x`."""
+    def share(self, x: Rows, fanout: int | None = None) -> Heard:
+        """Send X uncompressed to each neighbour, or to `fanout` random ones. Use the result before changing `x`."""
         self._require_own_rows(x)
         if x.dtype not in (torch.float32, torch.float64):
             raise InputError(f"The network mixes rows of float32 or float64, not {x.dtype}. A compressor sends less.")
-        halo = self._graphs.halo()
-        traffic = ToNeighbours(8 * x.shape[1] * x.itemsize, halo, self._wiring.table, self._post.transport)
-        return Plain(halo, self._wiring, self._wiring.send(traffic, lambda: self._post.fetch(x, halo))[0])
+        if fanout is None:
+            return shared_on(self._graphs.halo(), self._wiring, x)
+        halo = Halo(self._graphs.random_receivers(fanout), self._post.blocks, self._post.transport.rank)
+        return shared_on(halo, self._wiring, x)
 
     def send(self, z: Rows, senders: Senders = None, using: Codec | None = None) -> Compressed:
         """Send Q = C(Z) to each neighbour. Nodes that are false in `senders` stay silent, and their rows of Q are 0."""
@@ -133,15 +146,26 @@ class Network:
         """The mean over all nodes, as one row, by all-reduce. It ignores the graph, and costs 2(n − 1)·d·F bits."""
         self._require_own_rows(x)
         self._require_no_attack()
-        bits = all_reduce_bits(x.shape[1], x.itemsize, self.n)[self.nodes]
-        traffic = Collective(bits, stages=2 * (self.n - 1), size=8 * x.itemsize * x.shape[1] / self.n)
+        members = self.churn.is_online if self.churn else None
+        count, bits = self.n if members is None else int(members.sum()), np.zeros(self.n, dtype=np.int64)
+        bits[slice(None) if members is None else members] = all_reduce_bits(x.shape[1], x.itemsize, count)
+        traffic = Collective(bits[self.nodes], 2 * (count - 1), 8 * x.itemsize * x.shape[1] / count, members)
         with self._post.watch("mixing"):
-            return self._wiring.send(traffic, lambda: self._post.mean(x, self._is_honest))[0]
+            return self._wiring.send(traffic, lambda: self._post.mean(x, self.counted))[0]
+
+    def in_background(self) -> AbstractContextManager[None]:
+        """On the clock, nodes go on computing during the block's all-reduces and broadcasts."""
+        return self.clock.in_background() if self.clock else nullcontext()
+
+    def await_background(self) -> None:
+        """Call it before using what those gave."""
+        if self.clock:
+            self.clock.await_collectives()
 
     def public_copy(self, start: Rows | float = 0) -> PublicCopy:
         """X̂, starting at a number or at given rows. Unequal rows must first be sent, and that is counted."""
         require(not self.topology.changes, "A public copy needs links that never change or fail. Keep one per link.")
-        halo, codec = self._graphs.halo(), self._wiring.codec
+        halo, codec = self._graphs.halo(self.topology), self._wiring.codec
         if not isinstance(start, torch.Tensor):
             known = codec.like.new_full((len(halo.known), codec.layout.width), start)
         elif self.agree_on(start):
@@ -149,7 +173,12 @@ class Network:
         else:
             known = self.share(start)._known.clone()
         self._copies_made += 1
-        return PublicCopy(halo, self._wiring, known, self._send, f"copy {self._copies_made}")
+        kind = ResyncedCopy if self.churn else PublicCopy
+        copy = kind(halo, self._wiring, known, self._send, f"copy {self._copies_made}")
+        if self.churn and isinstance(copy, ResyncedCopy):
+            copy.churn = self.churn
+            self.churn.keep_in_step(copy)
+        return copy
 
     @property
     def links(self) -> Links:
@@ -172,8 +201,20 @@ class Network:
         self._require_no_attack()
         return Turns(self._wiring)
 
-    def compressor(self, name: str | None, **flags: Any) -> Codec:
+    def periods(self, length: float, work: int) -> Periods:
+        """For methods whose nodes send at set times, and take `work` gradients on receiving."""
+        self._require_no_attack()
+        return Periods(self._wiring, self._graphs, self.churn, length, work)
+
+    def compressor_of(self, tensors: Iterable[int]) -> Codec:
+        """For `using`: the run's compressor, for rows that hold only these tensors."""
+        shapes = self._wiring.layout.shapes
+        return codec_for_tensors(self._wiring.codec_for(None), Layout(shapes[i] for i in tensors), len(shapes))
+
+    def compressor(self, name: str | Compressor | None, **flags: Any) -> Codec:
         """For `using`, where a method has a compressor of its own. "bare_sign" is ±1, unscaled; None is exact."""
+        if isinstance(name, Compressor):
+            return Codec(name, self._wiring.layout, self._wiring.codec.like)
         chosen = BareSign() if name == "bare_sign" else compressors.build(name, flags) if name else Uncompressed()
         return Codec(chosen, self._wiring.layout, self._wiring.codec.like)
 
@@ -203,7 +244,11 @@ class Network:
 
     def coin(self, probability: float) -> bool:
         """One toss, which all nodes see alike."""
-        return bool(self._wiring.draws(np.arange(1)).integers(1)[0, 0] < probability * 2**32)
+        return bool(self.coins(probability, 1)[0])
+
+    def coins(self, probability: float, count: int) -> np.ndarray:
+        """Several."""
+        return self._wiring.draws(np.arange(1)).integers(count)[0] < probability * 2**32
 
     def some_senders(self, probability: float, turn: int) -> Senders:
         """Each node with the given probability; at 0, node `turn` mod n alone."""

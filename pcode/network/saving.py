@@ -18,6 +18,7 @@ def common_state(network: Network) -> dict[str, Any]:
         "turn": [network._graphs.turn, network._graphs.last_talked],
         "has_compressed": network.has_compressed,
         "clock": network.clock and network.clock.state(),
+        **({"churn": network.churn.state()} if network.churn else {}),
     }
 
 
@@ -26,6 +27,8 @@ def restore_common_state(network: Network, state: dict[str, Any]) -> None:
     network._graphs.turn, network._graphs.last_talked = state["turn"]
     if network.clock:
         network.clock.restore(state["clock"])
+    if network.churn:
+        network.churn.restore(state["churn"])
 
 
 @contextmanager

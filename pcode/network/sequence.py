@@ -5,10 +5,11 @@ from functools import cached_property, partial
 import numpy as np
 
 from pcode.errors import require
+from pcode.network.churn import Churn
 from pcode.network.halo import Halo
 from pcode.network.links import Links
 from pcode.network.wiring import Wiring
-from pcode.topology.base import Topology
+from pcode.topology.base import Topology, one_way
 
 PHASES_KEPT = 64
 
@@ -16,21 +17,21 @@ PHASES_KEPT = 64
 class GraphSequence:
     """A changing graph moves on with each iteration that talks, so that local steps skip none of its phases."""
 
-    def __init__(self, wiring: Wiring) -> None:
-        self._wiring, self._topology = wiring, wiring.table.topology
+    def __init__(self, wiring: Wiring, churn: Churn | None) -> None:
+        self._wiring, self._topology, self._churn = wiring, wiring.table.topology, churn
         self.turn, self.last_talked = -1, 0
         self._halos: dict[Topology, Halo] = {}
         self._weights: dict[Topology, tuple[np.ndarray, np.ndarray]] = {}
 
     def graph(self, ago: int = 0) -> Topology:
         if not self._topology.changes:
-            return self._topology
+            return self._churn.graph if self._churn else self._topology
         if self.last_talked != self._wiring.step:
             self.turn, self.last_talked = self.turn + 1, self._wiring.step
         return self._topology.at(max(0, self.turn - ago))
 
-    def halo(self) -> Halo:
-        graph, post = self.graph(), self._wiring.post
+    def halo(self, graph: Topology | None = None) -> Halo:
+        graph, post = graph or self.graph(), self._wiring.post
         if graph not in self._halos:
             _make_room(self._halos)
             self._halos[graph] = Halo(graph, post.blocks, post.transport.rank)
@@ -65,6 +66,23 @@ class GraphSequence:
             entries = entries[table.node[entries] < table.peer[entries]]
             chosen = entries[key.words(0, len(entries)) >> 11 < probability * 2**53]
         return self._links(np.sort(np.concatenate([chosen, table.reverse[chosen]])), graph)
+
+    def random_receivers(self, count: int) -> Topology:
+        """Each node picks so many of its neighbours, or all, without replacement: Floyd's algorithm, on all at once."""
+        graph, wiring = self.graph(), self._wiring
+        degrees = graph.degrees
+        counts = degrees.clip(max=count)
+        words = wiring.draws(np.arange(graph.n)).integers(max(1, int(counts.max())), np.uint64) >> 1
+        places = np.full(words.shape, -1)
+        for k, word in enumerate(words.astype(np.int64).T):
+            last = degrees - counts + k
+            drawn = word % (last + 1)
+            places[:, k] = np.where((places[:, :k] == drawn[:, None]).any(axis=1), last, drawn)
+        senders, k = np.nonzero(np.arange(places.shape[1]) < counts[:, None])
+        chosen = places[senders, k]
+        if graph.is_complete:
+            return one_way(graph.n, chosen + (chosen >= senders), senders)
+        return one_way(graph.n, graph.adjacency.indices[graph.adjacency.indptr[senders] + chosen], senders)
 
     def _links(self, entries: np.ndarray, graph: Topology) -> Links:
         require(not self._topology.is_directed, "Messages for single links need an undirected graph.")

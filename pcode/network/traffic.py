@@ -73,12 +73,13 @@ class Collective(Traffic):
     sent: np.ndarray  # bits, by each of this rank's nodes
     stages: int
     size: float  # bits that a node passes on at each stage
+    members: np.ndarray | None = None  # for each node, whether it takes part; None for all
 
     def bits(self) -> np.ndarray:
         return self.sent
 
     def time(self, clock: Clock) -> None:
-        clock.pass_round_ring(self.stages, self.size)
+        clock.pass_round_ring(self.stages, self.size, self.members)
 
 
 def all_reduce_bits(width: int, itemsize: int, n: int) -> np.ndarray:

@@ -1,6 +1,8 @@
 """Asynchronous gossip: nodes act one at a time, in the order of the simulated clock."""
 
 import heapq
+from contextlib import AbstractContextManager, nullcontext
+from typing import Protocol
 
 import numpy as np
 
@@ -10,6 +12,11 @@ from pcode.network.wiring import Wiring
 from pcode.rows import Rows
 
 
+class Pairing(Protocol):
+    def averaged(self, x: Rows, row: int) -> AbstractContextManager[object]:
+        """Average this row with a random neighbour's. Within the block no other node changes it."""
+
+
 class Turns:
     """Each node computes a gradient, exchanges with one neighbour, and starts on the next.
 
@@ -17,7 +24,6 @@ class Turns:
     """
 
     def __init__(self, wiring: Wiring) -> None:
-        require(wiring.post.transport.size == 1, "Asynchronous gossip runs in one process. Leave --processes out.")
         self._wiring, self._rng = wiring, wiring.key.child("turns").generator()
         self.taken = [0] * wiring.table.n  # gradients that each node has finished
         self._durations, self._exchanges = self._draw_durations(), 0
@@ -26,6 +32,7 @@ class Turns:
 
     def next_ready(self) -> int:
         """The node whose gradient is finished first. Follow it with `average`."""
+        require(self._wiring.post.transport.size == 1, "This method runs in one process. Leave --processes out.")
         time, _, _, node = self._queue[0]
         self.taken[node] += 1
         if self._wiring.clock:
@@ -47,6 +54,13 @@ class Turns:
         if self._exchanges % table.n == 0:
             self._durations = self._draw_durations()
         heapq.heapreplace(self._queue, (time + self._durations[node], self.taken[node], self._rng.random(), node))
+
+    def averaged(self, x: Rows, row: int) -> AbstractContextManager[object]:
+        self.average(x, row)
+        return nullcontext()
+
+    def duration(self, node: int) -> float:
+        return self._durations[node]
 
     def _draw_durations(self) -> list[float]:
         return self._wiring.clock.durations().tolist() if self._wiring.clock else [0.0] * self._wiring.table.n

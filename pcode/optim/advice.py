@@ -7,6 +7,7 @@ from typing import Any
 from pcode.errors import log, require
 from pcode.network import Network
 from pcode.optim.all_reduce.dgc import Dgc
+from pcode.optim.all_reduce.streaming_diloco import StreamingDiloco
 from pcode.optim.auto import Scales
 from pcode.optim.base import Algorithm, Method
 from pcode.optim.corrected.d2_w import D2
@@ -111,6 +112,9 @@ def require_sound(method: Method, topology: Topology, has_momentum: bool) -> Non
                 _require_shares(phase, isinstance(method, Sgp))
         case Motef():
             _require_estimate(method.beta, method.initial_batch_num)
+        case StreamingDiloco(h=h, p=p, tau=tau):
+            require(h % p == 0, f"--fragments {p} must divide --local_steps {h}.")
+            require(tau < h // p, f"--fragment_delay must be below --local_steps over --fragments, which is {h // p}.")
         case Dgc():
             require(all(0 <= r < 1 for r in method.warmup_ratios), "--compress_warmup_values must each be in [0, 1).")
             require(has_momentum or not method.mask_momentum, "--mask_momentum needs --local_optimizer sgd.")

@@ -12,11 +12,11 @@ from pcode.optim.auto import Rule
 from pcode.optim.search import Range
 from pcode.optim.settings import Configurable, configure, groups_of, has_fields, has_no_constructor, settings_of
 from pcode.problems.oracle import Oracle
-from pcode.registry import Factory, Registry, arguments_of, call_with
+from pcode.registry import Factory, Registry, arguments_of, call_with, is_built_in
 from pcode.rows import Rate, Rows
 
-# What a variant may depend on besides flags: the graph, a non-smooth term, and attackers or a robust aggregator.
-CIRCUMSTANCES = ("topology", "is_composite", "is_byzantine")
+# What a variant may depend on besides flags: the graph, a non-smooth term, attackers or an aggregator, and churn.
+CIRCUMSTANCES = ("topology", "is_composite", "is_byzantine", "has_churn")
 
 
 class Method(Configurable):
@@ -36,6 +36,8 @@ class Method(Configurable):
     reads: ClassVar[str] = "mixed"
     reads_samples: ClassVar[bool] = False  # whether it asks for more than mini-batch gradients, which privacy forbids
     is_synchronous: ClassVar[bool] = True
+    is_periodic: ClassVar[bool] = False  # whether it goes by the simulated clock even where nothing else takes time
+    under_churn: ClassVar[bool] = False  # whether it has a rule for nodes that leave and return; not inherited
     runner: ClassVar[str] = "gossip"  # which of pcode/runners carries it out
     # The memory of state is measured after `start`. Only state that appears later needs declaring: in all, so many
     rows_kept: ClassVar[int] = 0  # matrices the size of X,
@@ -160,6 +162,10 @@ def is_proximal(algorithm: str) -> bool:
     """A subclass with a step of its own must say so anew, or it would silently ignore r."""
     classes = [base for base in getattr(algorithms[algorithm], "__mro__", ()) if {"proximal", "step"} & set(vars(base))]
     return bool(vars(classes[0] if classes else algorithms[algorithm]).get("proximal"))
+
+
+def takes_churn(algorithm: str) -> bool:
+    return is_built_in(algorithms[algorithm]) and bool(vars(algorithms[algorithm]).get("under_churn"))
 
 
 def steps_in_lockstep(algorithm: str) -> bool:

@@ -1,25 +1,32 @@
 """What turns a gradient into a direction. Its state is private to each node."""
 
+import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Annotated, ClassVar, Literal
 
 import torch
+from pydantic import Field
 
 from pcode.registry import Registry
-from pcode.rows import Rows
+from pcode.rows import Matrix, Rows
 
 
 class Direction(ABC):
     """mom(Z) in the update rules. Use the result before the next call, and do not change it."""
 
     decouples_decay: ClassVar[bool] = False  # the gradient then comes without w·X, which `decay(rows)` adds
+    anew: Callable[[Rows], "Direction"]  # makes another of its kind, for other rows; a run sets it
+
+    def count_by_node(self) -> None:  # noqa: B027
+        """Before the first call, if nodes may sit out steps: keep all state in tensors with a row for each node."""
 
     @abstractmethod
     def __call__(self, z: Rows) -> Rows: ...
 
 
-directions: Registry[Direction] = Registry("local_optimizer", supplied=("x", "decay"))
+directions: Registry[Direction] = Registry("local_optimizer", supplied=("x", "decay", "matrices"))
 
 
 @directions.register("sgd")
@@ -36,6 +43,12 @@ class Momentum(Direction):
         torch.add(z, self.m, alpha=self.mu, out=self.m)
         return torch.add(z, self.m, alpha=self.mu) if self.nesterov else self.m
 
+    def of_row(self, row: int) -> "Momentum":
+        """A view of one node's, for methods whose nodes step one at a time."""
+        view = copy.copy(self)
+        view.m = None if self.m is None else self.m[row : row + 1]
+        return view
+
     def forget(self, entries: torch.Tensor) -> None:
         """Zero M wherever `entries` is true."""
         if self.m is not None:
@@ -48,14 +61,24 @@ class Adam(Direction):
 
     def __init__(self, x: Rows, adam_beta_1: float, adam_beta_2: float, adam_eps: float) -> None:
         self.beta_1, self.beta_2, self.eps = adam_beta_1, adam_beta_2, adam_eps
-        self.m1, self.m2, self.calls = torch.zeros_like(x), torch.zeros_like(x), 0
+        self.m1, self.m2 = torch.zeros_like(x), torch.zeros_like(x)
+        self.calls: int | torch.Tensor = 0
 
     def __call__(self, z: Rows) -> Rows:
         self.calls += 1
         self.m1.mul_(self.beta_1).add_(z, alpha=1 - self.beta_1)
         self.m2.mul_(self.beta_2).add_(z.square(), alpha=1 - self.beta_2)
-        spread = (self.m2 / (1 - self.beta_2**self.calls)).sqrt_().add_(self.eps)
-        return (self.m1 / (1 - self.beta_1**self.calls)).div_(spread)
+        spread = (self.m2 / self._correction(self.beta_2)).sqrt_().add_(self.eps)
+        return (self.m1 / self._correction(self.beta_1)).div_(spread)
+
+    def count_by_node(self) -> None:
+        self.calls = torch.zeros(len(self.m1), 1, dtype=torch.int64)
+
+    def _correction(self, beta: float) -> float | torch.Tensor:
+        if isinstance(self.calls, int):
+            return 1 - beta**self.calls
+        # torch's own power would round by a row's place in its block.
+        return self.m1.new_tensor([[1 - beta**calls] for (calls,) in self.calls.tolist()])
 
     def restart(self) -> None:
         self.m1.zero_()
@@ -91,3 +114,65 @@ class Adagrad(Direction):
     def __call__(self, z: Rows) -> Rows:
         self.squares += z.square()
         return z / self.squares.sqrt().add_(1e-10)
+
+
+@directions.register("muon")
+class Muon(Direction):
+    """Muon (Jordan et al., 2024) for weight matrices, and AdamW for vectors and embedding tables.
+
+        M ← μM + (1 − μ)Z;   O = orthogonalised((1 − μ)Z + μM);   the direction is sO + wX
+
+    For a p × q matrix, s is 0.2·√max(p, q), at which AdamW's --lr suits both, or in the original √max(1, p/q).
+    Unlike torch.optim.Muon, it does not round to bfloat16.
+    """
+
+    decouples_decay = True
+
+    def __init__(
+        self,
+        x: Rows,
+        decay: Callable[[Rows], None],
+        matrices: list[Matrix],
+        adam_beta_1: float,
+        adam_beta_2: float,
+        adam_eps: float,
+        muon_momentum: Annotated[float, Field(ge=0, lt=1)] = 0.95,
+        muon_scale: Literal["match_rms_adamw", "original"] = "match_rms_adamw",
+    ) -> None:
+        self.mu, self.is_original, self.add_decay = muon_momentum, muon_scale == "original", decay
+        self.matrices = [(each.columns.start, *each.shape) for each in matrices]
+        self.m = [x.new_zeros(len(x), p * q) for _, p, q in self.matrices]
+        ends = [0, *(end for start, p, q in self.matrices for end in (start, start + p * q)), x.shape[1]]
+        self.others = list(zip(ends[::2], ends[1::2], strict=True))
+        self.adam = Adam(self._of_others(x), adam_beta_1, adam_beta_2, adam_eps)
+
+    def __call__(self, z: Rows) -> Rows:
+        direction = z.new_empty(z.shape)
+        parts = self.adam(self._of_others(z)).split([stop - start for start, stop in self.others], dim=1)
+        for (start, stop), part in zip(self.others, parts, strict=True):
+            direction[:, start:stop] = part
+        for (start, p, q), m in zip(self.matrices, self.m, strict=True):
+            fresh = (1 - self.mu) * z[:, start : start + p * q]
+            m.mul_(self.mu).add_(fresh)
+            scale = math.sqrt(max(1, p / q)) if self.is_original else 0.2 * math.sqrt(max(p, q))
+            for out, row in zip(direction, fresh.add_(m, alpha=self.mu), strict=True):
+                out[start : start + p * q] = scale * orthogonalised(row.view(p, q).clone()).reshape(-1)
+        self.add_decay(direction)
+        return direction
+
+    def count_by_node(self) -> None:
+        self.adam.count_by_node()
+
+    def _of_others(self, z: Rows) -> Rows:
+        return torch.cat([z[:, start:stop] for start, stop in self.others], dim=1)
+
+
+def orthogonalised(matrix: torch.Tensor) -> torch.Tensor:
+    """Five Newton-Schulz steps, which bring all but the smallest singular values near 1."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalised(matrix.T).T
+    o = matrix / matrix.norm().clamp(min=1e-7)
+    for _ in range(5):
+        a = o @ o.T
+        o = torch.addmm(o, torch.addmm(a, a, a, beta=-4.775, alpha=2.0315), o, beta=3.4445)
+    return o

@@ -9,6 +9,7 @@ import random
 import sys
 import types
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import numpy as np
@@ -133,6 +134,21 @@ def take_state(root: Any) -> tuple[Tree, dict[str, torch.Tensor]]:
     return taker.take(root, "state"), taker.tensors
 
 
+def tensors_of(root: Any) -> list[torch.Tensor]:
+    """Those in use, not copies."""
+    return list(take_state(root)[1].values())
+
+
+@contextmanager
+def frozen_rows(root: Any, rows: np.ndarray) -> Iterator[None]:
+    """After the block these rows of every tensor are as they were, also where it was replaced by another."""
+    before = {name: tensor[rows] for name, tensor in take_state(root)[1].items()} if len(rows) else {}
+    yield
+    after = take_state(root)[1] if before else {}
+    for name, values in before.items():
+        after[name][rows] = values
+
+
 def put_state(root: Any, tree: Tree, tensors: Mapping[str, torch.Tensor]) -> None:
     """For something that holds nothing of the network, such as a direction on a server."""
     _Putter(tensors, None, root).put(root, tree)
@@ -142,6 +158,10 @@ def _from_format_1(node: Tree, wanted: set[str]) -> dict[str, Tree]:
     """Algorithms then saved their settings too, and the built-in ones kept some state under other names."""
     held = {name: part for name, part in node["fields"].items() if not (name in _FORMER_HELPERS and _branches(part))}
     held |= {key: part for name in _FORMER_HELPERS for key, part in _branches(node["fields"].get(name)).items()}
+    if "directions" in held and "momentum" in wanted:  # AD-PSGD's, one for each node
+        first, *_ = each = [direction["fields"] for direction in held["directions"]["items"]]
+        m = first["m"] and first["m"] | {"parts": [fields["m"]["name"] for fields in each]}
+        held["momentum"] = held["directions"]["items"][0] | {"fields": first | {"m": m}}
     if "gossip" in node["fields"]:  # DeTAG's two pairs, of which it held none between phases
         held = {name: {"name": name, "kind": "tuple", "class": "tuple", "items": []} for name in "01"} | held
     former = {name: _FORMER_NAMES.get(name, "") for name in wanted - held.keys()}
@@ -273,6 +293,8 @@ class _Putter:
 
     def _rebuild(self, built: Any, tree: dict[str, Any]) -> Any:
         kind = tree["kind"]
+        if "parts" in tree and self._network:
+            return torch.cat([self._tensors[tree["parts"][node]] for node in self._network.nodes]).to(built)
         if kind in ("tensor", "array", "heard", "copy"):
             return self._values(built, kind, self._tensors[tree["name"]])
         if kind == "generator":

@@ -16,7 +16,7 @@ from pcode.parameters.settings import ALIASES, FLAGS, Settings, is_number
 Extras = Mapping[str, inspect.Parameter]  # the flags that parts declare for themselves
 
 AUTO = "auto"
-NAMED_FILES = ("plugin", "graph_topology", "data", "test_data", "hostfile")
+NAMED_FILES = ("plugin", "graph_topology", "data", "test_data", "hostfile", "device_file", "availability")
 _BY_LOWER_CASE = {name.lower(): name for name in FLAGS} | ALIASES
 _FORMER_NAMES = {
     "lr_scheduler": "lr_schedule_scheme custom_multistep",

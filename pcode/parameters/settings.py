@@ -21,6 +21,8 @@ from pcode.parameters.groups import (
     training,
 )
 
+LIMITS = {"max_bits": "bits_transmitted", "max_simulated_time": "simulated_time"}  # budgets, and the column of each
+
 
 class Settings(
     output.GeneralFlags,
@@ -56,6 +58,16 @@ class Settings(
     @property
     def node_batch_size(self) -> int:
         return self.batch_size * self.n_sub_process
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """Those of the `LIMITS` that are set."""
+        return {name: value for name in LIMITS if (value := getattr(self, name))}
+
+    @property
+    def budget_column(self) -> str:
+        """What the length of a run is counted in, when runs are compared."""
+        return next((LIMITS[name] for name in self.limits), "iteration")
 
     def offered(self) -> dict[str, Any]:
         """What a part may ask for by name."""

@@ -47,6 +47,7 @@ _OF_THE_PROBLEM = (
         "num_epochs",
         "num_iterations",
         "max_bits",
+        "max_simulated_time",
         "target_value",
     ),
     *VERSIONS,

@@ -23,7 +23,7 @@ from pcode.plots.columns import (
     require_settings,
 )
 
-_BUDGETS = ("num_epochs", "num_iterations", "max_bits")
+_BUDGETS = ("num_epochs", "num_iterations", "max_bits", "max_simulated_time")
 
 
 class _Numbers(dict):

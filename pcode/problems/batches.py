@@ -24,6 +24,9 @@ class Group:
     def n_samples(self) -> int:
         return self.n_nodes * self.batch_size if self.sizes is None else int(self.sizes.sum())
 
+    def n_samples_of(self, is_counted: np.ndarray) -> int:
+        return int(np.sum(is_counted * (self.batch_size if self.sizes is None else self.sizes)))
+
     @property
     def n_nodes(self) -> int:
         return self.rows.stop - self.rows.start

@@ -4,7 +4,7 @@ import copy
 import functools
 import threading
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -129,3 +129,15 @@ def _redirected_cell(cell: types.CellType, memo: dict[int, Any], depth: int) -> 
         return cell
     changed = memo.get(id(held), held) if isinstance(held, dict | list) else _redirected(held, memo, depth)
     return cell if changed is held else types.CellType(changed)
+
+
+def weight_matrices(model: nn.Module, parameters: Iterable[torch.Tensor]) -> list[bool]:
+    """For each parameter, whether it has two or more axes and is no embedding table.
+
+    A module that keeps a table as a bare parameter names it in `embedding_tables`.
+    """
+    tables = set()
+    for module in model.modules():
+        is_table = isinstance(module, nn.Embedding | nn.EmbeddingBag)
+        tables |= {getattr(module, name) for name in getattr(module, "embedding_tables", ["weight"] * is_table)}
+    return [parameter.ndim > 1 and parameter.numel() > 0 and parameter not in tables for parameter in parameters]

@@ -49,6 +49,7 @@ class Oracle:
         self._regularisers = [each.regulariser for each in transforms if isinstance(each, Regularisation)]
         self._chain, self._key = self._chained(), key.child("oracle")
         self.on_work: Callable[[Any], None] | None = None  # told how many batches each node computes, for the clock
+        self.is_online: np.ndarray | None = None  # for each node; the gradients of the others are not counted
         self._has_samples_apart = False
         self._groups: list[Group] | None
         self._unscored: Scores | None  # for the first call on a batch
@@ -60,7 +61,7 @@ class Oracle:
         if self.on_work:
             self.on_work(self.passes)
         query = Query(x, self.batches.nodes, self._batch_key, self._groups or self._batch(), scores, decay_at)
-        return self._estimate(query, EVERY_NODE)
+        return self._estimate(query, EVERY_NODE if self.is_online is None else self.is_online)
 
     def fresh(self) -> None:
         """Move on to a new batch, with new dropout and noise."""
@@ -167,6 +168,13 @@ class Oracle:
             regulariser.add_gradient(out, x)
         return out
 
+    def decay(self, x: Rows) -> Rows:
+        """w·X, on the tensors that decay."""
+        out = torch.zeros_like(x)
+        for regulariser in self._regularisers:
+            regulariser.add_decay(out, x)
+        return out
+
     def of_node(self, x: Rows, row: int, number: int) -> Rows:
         """U of one node alone, as one row, on its own batch of this number. For asynchronous methods."""
         rows, key, node = slice(row, row + 1), self._key.child(number), int(self.batches.nodes[row])
@@ -218,7 +226,8 @@ class Oracle:
             for engine, group in self._engines.share_out(query.groups):
                 engine.gradients(Request(x, out, group, query.key, query.scores))
         for group in query.groups:
-            self.samples += group.n_samples
+            is_counted = None if self.is_online is None else self.is_online[self.batches.nodes[group.rows]]
+            self.samples += group.n_samples if is_counted is None else group.n_samples_of(is_counted)
         return out if is_whole else out[only]
 
     def _plain(self, x: Rows, groups: list[Group], work: Any, scores: Scores | None = None, **options: Any) -> Rows:

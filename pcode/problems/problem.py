@@ -1,6 +1,7 @@
 """What is to be minimised."""
 
 from collections.abc import Callable, Iterable, Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,9 @@ from torch import nn
 
 from pcode.errors import InputError, require
 from pcode.problems.losses import Loss, SquaredError, recognise
-from pcode.problems.modules import as_real, frozen, is_batch_norm, trainable, undisturbed
+from pcode.problems.modules import as_real, frozen, is_batch_norm, trainable, undisturbed, weight_matrices
 from pcode.problems.samples import Batch, Data, Samples, TensorSamples, as_samples, is_divided, join
-from pcode.rows import Layout
+from pcode.rows import Layout, Matrix
 
 
 class Problem:
@@ -101,6 +102,10 @@ class Problem:
         norms = (m for m in self.model.modules() if is_batch_norm(m) or getattr(m, "exempt_from_decay", False))
         exempt = {parameter for module in norms for parameter in module.parameters()}
         return [parameter not in exempt for parameter in trainable(self.model)]
+
+    def weight_matrices(self) -> list[Matrix]:
+        """The tensors that have two or more axes, but for embedding tables."""
+        return list(compress(self.layout.matrices, weight_matrices(self.model, trainable(self.model))))
 
 
 def starting_row(problem: Problem) -> torch.Tensor:

@@ -28,7 +28,9 @@ class Regulariser:
     def add_gradient(self, out: Rows, x: Rows, decay_at: Rows | None = None) -> None:
         if self.nonconvex_penalty:
             out.addcdiv_(x, x.square().add_(1).square_(), value=2 * self.nonconvex_penalty)
-        x = x if decay_at is None else decay_at
+        self.add_decay(out, x if decay_at is None else decay_at)
+
+    def add_decay(self, out: Rows, x: Rows) -> None:
         if self.weight_decay and self._all_decay:
             out.add_(x, alpha=self.weight_decay)
         elif self.weight_decay:

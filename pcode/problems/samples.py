@@ -25,6 +25,7 @@ class Samples(ABC):
     augmented = False  # whether `draw` differs from `take`
     runs_user_code = False  # which may draw from the global generators
     ordered = False  # whether each batch continues the one before, as in running text, so that none is shuffled
+    groups: np.ndarray | None = None  # each sample's value in a table's --partition_column
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -184,6 +185,8 @@ def subset(samples: Samples, indices: np.ndarray) -> Samples:
         return Subset(samples, indices)
     part = copy.copy(samples)
     part.inputs, part.targets = samples.inputs[indices], samples.targets[indices]
+    if samples.groups is not None:
+        part.groups = samples.groups[indices]
     return part
 
 

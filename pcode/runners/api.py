@@ -11,6 +11,7 @@ from pcode.build.memory import require_room_for_draft
 from pcode.build.plan import Plan, announce_unused, check_parts, make_plan
 from pcode.errors import require
 from pcode.parameters import FLAGS
+from pcode.runners.asynchronous import AsynchronousRunner
 from pcode.runners.launcher import launch, place
 from pcode.runners.result import Result
 from pcode.runners.runner import Runner
@@ -24,7 +25,7 @@ from pcode.transport.connect import connect
 from pcode.transport.environment import current_world
 from pcode.transport.launch import Placement
 
-RUNNERS = {"gossip": Runner(), "server": ServerRunner()}
+RUNNERS = {"gossip": Runner(), "server": ServerRunner(), "asynchronous": AsynchronousRunner()}
 
 
 def run(**flags: Any) -> Result:

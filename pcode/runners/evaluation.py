@@ -88,7 +88,7 @@ class Evaluator:
         return own
 
     def _axes(self) -> Row:
-        run, clock, accountant = self._run, self._run.network.clock, accountant_of(self._run.oracle)
+        run, churn, accountant = self._run, self._run.network.churn, accountant_of(self._run.oracle)
         return {
             "iteration": run.step,
             "epoch": run.step / run.timeline.steps_per_epoch,
@@ -96,7 +96,8 @@ class Evaluator:
             "rounds": run.network.meter.rounds,
             "samples": sum(self._share(run.oracle.samples)),
             "wall_time": 0.0,
-            "simulated_time": float(clock.times.max()) if clock else 0.0,
+            "simulated_time": run.simulated_time,
+            **({"online_nodes": int(churn.is_online.sum())} if churn else {}),
             **({"epsilon": accountant.epsilon()} if accountant else {}),
             "current_lr": float(np.ravel(run.rates.at(max(1, run.step)))[0]),
         }
@@ -157,10 +158,10 @@ class Evaluator:
         return {f"mean_squared_{name}": float(np.square(norms).mean())} if self._settings.eval_squares else {}
 
     def _gathered(self, scores: Scores) -> dict[str, np.ndarray]:
-        """Of every honest node."""
+        """Of every node that is honest and online."""
         shares = self._share({name: values.double().cpu().numpy() for name, values in scores.items()})
-        honest = slice(None) if self._run.plan.is_honest is None else self._run.plan.is_honest
-        return {name: np.concatenate([share[name] for share in shares])[honest] for name in scores}
+        counted = slice(None) if self._run.network.counted is None else self._run.network.counted
+        return {name: np.concatenate([share[name] for share in shares])[counted] for name in scores}
 
 
 def mean_buffers(run: Run) -> Buffers:

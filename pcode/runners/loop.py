@@ -44,15 +44,14 @@ class Loop:
         run, self._outputs, self._watchers = self._run, outputs, watchers
         if self._first:
             self._record(self._first)
-        elif self._is_spent() or self._starts_at_target:
+        elif flag := "target_value" if self._starts_at_target else run.spent_budget():
             run.outcome = "finished"
-            notices.of_no_steps_left(run, self._starts_at_target)
+            notices.of_no_steps_left(run, flag)
         while run.outcome is None:
             evaluation = run.timeline.next_evaluation(run.step)
-            check = (run.step // CHECK_EVERY + 1) * CHECK_EVERY
-            self._advance_to(min(evaluation, check, run.step + self._pace, self._outputs.next_duty()))
-            is_last = self._is_spent()
-            stops, saves, has_diverged = self._confer(is_last or run.step in (1, check), is_last)
+            checks_loss = self._go_on(evaluation)
+            is_last = run.spent_budget() is not None
+            stops, saves, has_diverged = self._confer(is_last or checks_loss, is_last)
             run.outcome = "diverged" if has_diverged else "finished" if is_last else None
             if run.outcome or run.step == evaluation:
                 self._record(self._evaluation(is_last=run.outcome is not None))
@@ -61,13 +60,20 @@ class Loop:
                 break
         run.network.settle()
 
+    def _go_on(self, evaluation: int) -> bool:
+        """Take steps until the ranks next confer, at the latest before that evaluation. Is the loss then looked at?"""
+        run, check = self._run, (self._run.step // CHECK_EVERY + 1) * CHECK_EVERY
+        self._advance_to(min(evaluation, check, run.step + self._pace, self._outputs.next_duty()))
+        return run.step in (1, check)
+
     def _advance_to(self, last: int) -> None:
         run, step_log, start, first = self._run, self._outputs.step_log, _now(), self._run.step
+        may_end_early = bool(self._settings.limits or run.network.churn)
         while run.step < last:
-            run.advance(is_scored=bool(step_log or self._settings.max_bits) or run.step + 1 == last)
+            run.advance(is_scored=bool(step_log) or may_end_early or run.step + 1 == last)
             if step_log:
                 step_log.write(run.wall_time + _now() - start)
-            if self._settings.max_bits and self._is_spent():
+            if may_end_early and run.spent_budget():
                 break
         if run.x.is_cuda:
             torch.cuda.synchronize()
@@ -79,7 +85,7 @@ class Loop:
         """Whether to stop, whether to save, and whether the run has diverged; the same on every rank."""
         run, loss = self._run, 0.0
         if checks_loss:
-            honest = slice(None) if run.plan.is_honest is None else run.plan.is_honest[run.network.nodes]
+            honest = slice(None) if run.network.counted is None else run.network.counted[run.network.nodes]
             loss = float(run.oracle.scores["loss"].cpu().numpy()[honest].max(initial=-sys.float_info.max))
             loss = math.inf if math.isnan(loss) or (is_last and not run.x[honest].sum().isfinite()) else loss
         own = self.asked_to_stop, self._outputs.is_overdue(), loss, self._pace
@@ -90,10 +96,6 @@ class Loop:
         for watcher in self._watchers:
             watcher.reached(run.step, run.timeline.steps)
         return any(stops), saves[0], max(losses) > (run.loss_limit or 0)
-
-    def _is_spent(self) -> bool:
-        run, most = self._run, self._settings.max_bits
-        return run.step >= run.timeline.steps or (most is not None and run.total_bits() >= most)
 
     def _evaluation(self, is_last: bool) -> Row:
         """Under quick scoring, only a full evaluation can end the run at its target."""

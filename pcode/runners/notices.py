@@ -27,6 +27,8 @@ def after_training(run: Run) -> None:
         log.warning("The run diverged at step %d. Its metrics are kept. %s", run.step, _likely_cause(run))
     elif growth := _growth_of_loss(run):
         log.warning("The run ends far above its starting loss: %.4g against %.4g. %s", *growth, _likely_cause(run))
+    if run.network.churn and run.spent_budget() == "availability":
+        log.warning("The run ends at step %d of %d, since no node is online again.", run.step, run.timeline.steps)
     if settings.comm_op and "comm_op" in run.plan.used and not run.network.has_compressed and not settings.evaluate:
         log.warning("--comm_op had no effect: the optimizer compressed nothing.")
     losses = {row.get("mean_train_loss") for row in run.rows}
@@ -52,11 +54,11 @@ def of_costly_scoring(run: Run) -> bool:
     return is_costly
 
 
-def of_no_steps_left(run: Run, has_met_target: bool) -> None:
-    settings = run.plan.settings
-    length = "num_epochs" if settings.stop_criteria == "epoch" else "num_iterations"
-    name = "target_value" if has_met_target else length if run.step >= run.timeline.steps else "max_bits"
-    log.warning("No step is left: the run has reached its --%s %g.", name, getattr(settings, name))
+def of_no_steps_left(run: Run, flag: str) -> None:
+    if flag == "availability":
+        log.warning("No step is left: after %g simulated seconds, no node is online again.", run.simulated_time)
+    else:
+        log.warning("No step is left: the run has reached its --%s %g.", flag, getattr(run.plan.settings, flag))
 
 
 def _growth_of_loss(run: Run) -> tuple[float, float] | None:

@@ -38,13 +38,14 @@ class Outputs:
         self.step_log = StepLog(run, folder.path / "steps") if folder and settings.log_steps else None
         by_epoch = settings.save_all_models or settings.save_some_models or settings.save_epoch_models
         self._every = settings.checkpoint_every or run.checkpoint_period
-        periods = [settings.summary_freq, self._every, by_epoch and run.timeline.steps_per_epoch]
+        periods = [self._every, by_epoch and run.timeline.steps_per_epoch]
         self._periods = [int(period) for period in periods if period]
         if folder and self._leads:
             folder.write_metrics(run.rows)
 
-    def next_duty(self) -> int:
-        return min((self._run.step // period + 1) * period for period in self._periods)
+    def next_duty(self, logs_progress: bool = True) -> int:
+        periods = [*self._periods, self._settings.summary_freq if logs_progress else self._run.timeline.steps]
+        return min((self._run.step // period + 1) * period for period in periods)
 
     def is_overdue(self) -> bool:
         return not self._settings.checkpoint_every and time.monotonic() - self._saved_at > CHECKPOINT_INTERVAL

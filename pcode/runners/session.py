@@ -37,11 +37,17 @@ _OF_STORAGE = (
 
 
 def execute(
-    plan: Plan, transport: Transport, path: Path | None, watcher: Watcher, collect: bool, kind: Callable[..., Run]
+    plan: Plan,
+    transport: Transport,
+    path: Path | None,
+    watcher: Watcher,
+    collect: bool,
+    kind: Callable[..., Run],
+    loop: type[Loop] = Loop,
 ) -> Result:
     """Every rank calls this, with the `kind` of run to assemble. With `collect`, the result has the parameters."""
     with logging_on(transport.rank) as log_file, ExitStack() as cleanup:
-        session = _Session(plan, transport, transport.share(path)[0], cleanup)
+        session = _Session(plan, transport, transport.share(path)[0], cleanup, loop)
         try:
             return session.run(kind, watcher, log_file, collect)
         except BaseException as error:
@@ -53,14 +59,11 @@ def execute(
 
 
 class _Session:
-    def __init__(self, plan: Plan, transport: Transport, path: Path | None, cleanup: ExitStack) -> None:
-        self._plan, self._settings, self._transport, self._path, self._cleanup = (
-            plan,
-            plan.settings,
-            transport,
-            path,
-            cleanup,
-        )
+    def __init__(
+        self, plan: Plan, transport: Transport, path: Path | None, cleanup: ExitStack, loop: type[Loop]
+    ) -> None:
+        self._plan, self._settings, self._transport = plan, plan.settings, transport
+        self._path, self._cleanup, self._loop = path, cleanup, loop
         self._only_reads = plan.settings.evaluate and plan.settings.resume is not None
         self._folder = RunFolder(path) if path and not self._only_reads else None
         self._recorder = Recorder(path) if path and self._folder and transport.rank == 0 else None
@@ -132,7 +135,7 @@ class _Session:
     def _train(
         self, run: Run, checkpointer: Checkpointer | None, start: Start, watcher: Watcher, log_file: LogFile
     ) -> None:
-        loop = Loop(run)
+        loop = self._loop(run)
         notices.before_training(run)
         if self._recorder:
             self._recorder.begin(run.plan, self._identity, start.record)

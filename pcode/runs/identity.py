@@ -108,8 +108,8 @@ def file_digests(plan: Plan) -> dict[str, str]:
     """For each flag that names a file or folder which the run reads. Folders go by their files' names and sizes."""
     settings = plan.settings
     paths = {registry.flag: name for registry, name in plan.parts if registry.is_file(name)}
-    if settings.test_data and "test_data" in plan.used:
-        paths["test_data"] = settings.test_data
+    for flag in plan.used & {"test_data", "device_file", "availability"}:
+        paths |= {flag: path} if isinstance(path := getattr(settings, flag), str) else {}
     if settings.load_model and settings.model_dir:
         paths["model_dir"] = settings.model_dir
     digests = {flag: _digest_of_path(Path(path), by_content=flag == "model_dir") for flag, path in paths.items()}

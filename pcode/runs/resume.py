@@ -17,12 +17,13 @@ from pcode.build.timeline import Rates, Timeline
 from pcode.errors import InputError, log, require
 from pcode.parameters import FLAGS, Settings, result_settings
 from pcode.parameters.reading import AUTO, canonical, layered, validate, with_config
+from pcode.parameters.settings import LIMITS
 from pcode.runs import checkpoints
 from pcode.runs.folder import ENDED, RunFolder
 from pcode.runs.identity import changed_files, code_version, file_digests, object_digests, problem_digests
 
-BUDGETS = ("num_epochs", "num_iterations", "max_bits", "target_value", "target_metric", "evaluate")
-PATHS = ("data", "test_data", "graph_topology", "data_dir", "model_dir")
+BUDGETS = ("num_epochs", "num_iterations", *LIMITS, "target_value", "target_metric", "evaluate")
+PATHS = ("data", "test_data", "graph_topology", "data_dir", "model_dir", "device_file", "availability")
 # Nothing that names a program or a place to write is taken from a folder, which may be someone else's.
 _KEPT = (
     "data_dir",
@@ -215,9 +216,9 @@ def _smaller_budgets(record: Mapping[str, Any], settings: Settings, manifest: ch
         length = manifest["timeline"]["steps_per_epoch"] if name == "num_epochs" else 1
         least = min(least, max(manifest["step"], manifest["timeline"]["first_budget"]) / length)
     changes = [f"--{name} {stored[name]} → {getattr(settings, name)}"] if getattr(settings, name) < least else []
-    if settings.max_bits and manifest and settings.max_bits != stored.get("max_bits"):
-        spent = manifest["rows"][-1]["bits_transmitted"]
-        changes += [f"--max_bits {settings.max_bits:g}, with {spent:g} spent"] if settings.max_bits < spent else []
+    for name, most in settings.limits.items():
+        if manifest and most != stored.get(name) and most < (spent := manifest["rows"][-1][LIMITS[name]]):
+            changes.append(f"--{name} {most:g}, with {spent:g} spent")
     return changes
 
 

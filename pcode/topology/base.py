@@ -183,3 +183,24 @@ def from_weights(
     if weights.nnz == n * n and np.abs(weights.data * n - 1).max() < 1e-12:
         return Complete(n, names, link_values)
     return Topology(weights, pattern(weights), names, link_values or {})
+
+
+def restricted(graph: Topology, is_up: np.ndarray) -> Topology:
+    """With only those entries of its adjacency matrix that are up. The others give their weight to the diagonal."""
+    links = graph.adjacency.copy()
+    links.data *= is_up
+    return Topology(with_remainder(tidy(graph.weights * links)), tidy(links))
+
+
+def one_way(n: int, receivers: np.ndarray, senders: np.ndarray) -> Directed:
+    """Each receiver takes the plain mean of its senders' rows. Every other node keeps its own."""
+    links = tidy(sparse.coo_array((np.ones(len(senders)), (receivers, senders)), shape=(n, n)))
+    heard = np.diff(links.indptr)
+    return Directed(tidy(sparse.diags_array(1 / heard.clip(1)) @ links + sparse.diags_array(1.0 * (heard == 0))), links)
+
+
+def with_remainder(links: sparse.csr_array) -> sparse.csr_array:
+    """Put what each row lacks of 1 on the diagonal."""
+    remainder = 1 - links.sum(axis=1)
+    remainder[np.abs(remainder) < 1e-14] = 0
+    return tidy(links + sparse.diags_array(remainder))

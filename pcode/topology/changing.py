@@ -8,8 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from pcode.topology import spectrum
-from pcode.topology.base import Complete, Topology, linked, pattern, tidy, values_on
-from pcode.topology.weights import with_remainder
+from pcode.topology.base import Complete, Topology, linked, pattern, tidy, values_on, with_remainder
 
 
 class Cycle(Topology):

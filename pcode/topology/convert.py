@@ -7,7 +7,17 @@ import numpy as np
 from scipy import sparse
 
 from pcode.errors import InputError, require
-from pcode.topology.base import Complete, Directed, Names, Topology, from_weights, off_diagonal, pattern, tidy
+from pcode.topology.base import (
+    Complete,
+    Directed,
+    Names,
+    Topology,
+    from_weights,
+    off_diagonal,
+    pattern,
+    tidy,
+    with_remainder,
+)
 from pcode.topology.changing import RandomMatchings, in_turn
 from pcode.topology.checks import (
     is_symmetric,
@@ -17,7 +27,7 @@ from pcode.topology.checks import (
     summing_axes,
 )
 from pcode.topology.links import Link, from_links, in_order
-from pcode.topology.weights import evenly_pulled, with_remainder, within_bounds
+from pcode.topology.weights import evenly_pulled, within_bounds
 
 EXACT = 1e-12
 

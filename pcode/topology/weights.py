@@ -4,14 +4,17 @@ import numpy as np
 from scipy import sparse
 
 from pcode.topology import spectrum
-from pcode.topology.base import Directed, LinkValues, Names, Topology, from_weights, laplacian_of, rows_of, tidy
-
-
-def with_remainder(links: sparse.csr_array) -> sparse.csr_array:
-    """Put what each row lacks of 1 on the diagonal."""
-    remainder = 1 - links.sum(axis=1)
-    remainder[np.abs(remainder) < 1e-14] = 0
-    return tidy(links + sparse.diags_array(remainder))
+from pcode.topology.base import (
+    Directed,
+    LinkValues,
+    Names,
+    Topology,
+    from_weights,
+    laplacian_of,
+    rows_of,
+    tidy,
+    with_remainder,
+)
 
 
 def by_larger_end(adjacency: sparse.csr_array, sizes: np.ndarray) -> sparse.csr_array:

@@ -24,10 +24,10 @@ class PostOffice:
 
     def __init__(self, world: World) -> None:
         if world.launcher == TORCHRUN:
-            raise InputError("Servers and their clients talk through MPI. Start the ranks with mpirun or srun.")
+            raise InputError("Ranks that do not step together talk through MPI. Start the ranks with mpirun or srun.")
         self.mpi = load_mpi(world)
         if self.mpi.Query_thread() != self.mpi.THREAD_MULTIPLE:
-            raise InputError("A server answers in a thread, so MPI must be started with THREAD_MULTIPLE.")
+            raise InputError("Requests are answered in a thread, so MPI must be started with THREAD_MULTIPLE.")
         self.comm = self.mpi.COMM_WORLD.Dup()
 
     def close(self) -> None:

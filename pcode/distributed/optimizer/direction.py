@@ -1,12 +1,16 @@
 """The direction that a torch optimizer would step in."""
 
+from itertools import compress
 from typing import Any
 
 import torch
 from torch import optim
 
+from pcode.build.method import MethodPlan
 from pcode.distributed.optimizer.parameters import ParameterRow, replaced
-from pcode.optim.direction import Direction, Momentum
+from pcode.errors import InputError, require
+from pcode.optim.direction import Direction, Momentum, directions
+from pcode.problems.modules import weight_matrices
 from pcode.rows import Rows
 from pcode.transport.base import Transport
 
@@ -26,6 +30,32 @@ def decay_in_gradient(optimizer: optim.Optimizer, group: dict[str, Any]) -> floa
 def direction_of(row: ParameterRow, transport: Transport | None) -> Direction:
     """With a transport, the ranks agree on which parameters are unused, and must all ask for each direction."""
     return (_WrappedMomentum if type(row.optimizer) is optim.SGD else _Wrapped)(_Probe(row, transport))
+
+
+def muon_of(row: ParameterRow, model: torch.nn.Module | None, plan: MethodPlan) -> Direction:
+    """pcode's own, with the rates, the decay and the betas of the wrapped AdamW."""
+    groups = row.optimizer.param_groups
+    is_adamw = type(row.optimizer) is optim.AdamW and not any(group["amsgrad"] for group in groups)
+    require(is_adamw, "Muon steps vectors and embedding tables by AdamW, so wrap torch.optim.AdamW, without amsgrad.")
+    require(len({(group["betas"], group["eps"]) for group in groups}) == 1, "Muon needs one betas and eps for all.")
+    if model is None:
+        raise InputError("Muon must tell embedding tables from weight matrices. Pass model=.")
+
+    def add_decay(direction: Rows) -> None:
+        for group, columns in row.groups():
+            direction[:, columns].add_(row.x[:, columns], alpha=group["weight_decay"])
+        _scale_by_group(direction, row)
+
+    matrices = list(compress(row.layout.matrices, weight_matrices(model, row.parameters)))
+    return plan.build(directions, "muon", x=row.x, decay=add_decay, matrices=matrices)
+
+
+def _scale_by_group(direction: Rows, row: ParameterRow) -> Rows:
+    """An algorithm steps at the largest of the groups' rates."""
+    for group, columns in row.groups():
+        if group["lr"] != row.lr:
+            direction[:, columns] *= float(group["lr"]) / row.lr
+    return direction
 
 
 class _Wrapped(Direction):
@@ -54,10 +84,7 @@ class _Probe:
         direction = self._from_origin(z, unused) if type(row.optimizer) in BLIND_TO_X else self._from_x(z, unused)
         for number in unused:
             direction[:, row.layout.columns[number]] = 0
-        for group, columns in row.groups():
-            if group["lr"] != row.lr:
-                direction[:, columns] *= float(group["lr"]) / row.lr
-        return direction
+        return _scale_by_group(direction, row)
 
     def forget_momentum(self, entries: torch.Tensor) -> None:
         row = self._row

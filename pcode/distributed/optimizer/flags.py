@@ -22,7 +22,7 @@ from pcode.build.method import (
 )
 from pcode.distributed.optimizer.parameters import ParameterRow
 from pcode.errors import log, require
-from pcode.optim import algorithms
+from pcode.optim import algorithms, directions
 from pcode.optim.base import steps_in_lockstep, trait
 from pcode.parameters.groups.compression import CompressionFlags
 from pcode.parameters.groups.graph import GraphFlags
@@ -32,7 +32,7 @@ from pcode.parameters.settings import FLAGS
 from pcode.topology.build import fixes_node_count
 
 _GROUPS = (GraphFlags, OptimizerFlags, RivalFlags, CompressionFlags)
-_COMMON = {"n_nodes", "manual_seed", "comm_algo", "compress_whole_model", *OF_THE_LINKS}  # that no part asks for
+_COMMON = {"n_nodes", "manual_seed", "comm_algo", "compress_whole_model", *OF_THE_LINKS} - {"rejoin"}  # no part's
 _OF_ANY_METHOD = _COMMON.union(*(group.model_fields for group in _GROUPS))
 _OF_THE_WRAPPED = ("optimizer", "local_optimizer", "adam_beta_1", "adam_beta_2", "adam_eps")
 # What changes the step of SGD or Adam, and the flag by which a method with no direction can take it over.
@@ -72,6 +72,9 @@ def plan_of(name: str, row: ParameterRow, keywords: dict[str, Any], n: int) -> M
     graph = FLAGS["graph_topology"].default if graph is None else os.fspath(graph) if isinstance(graph, Path) else graph
     choosing = {key: values[key] for key in ("comm_op", "comm_algo") if key in values} | {"optimizer": name}
     parts = list(method_parts(validate(choosing, {}), graph))
+    if values.get("local_optimizer") == "muon":  # the one direction that no single torch optimizer gives
+        require("direction" in algorithms.arguments(name), f"{name} has a step of its own, so Muon cannot act.")
+        parts.append((directions, "muon"))
     settings = with_defaults_of(parts, validate(values, declared_flags(parts)), given)
     settings = settings.model_copy(
         update=wrapped | {"optimizer": name, "dtype": str(row.x.dtype).removeprefix("torch.")}

@@ -10,7 +10,7 @@ import torch
 
 from pcode.build.auto import settled
 from pcode.build.method import build_algorithm, build_network
-from pcode.distributed.optimizer.direction import direction_of
+from pcode.distributed.optimizer.direction import direction_of, muon_of
 from pcode.distributed.optimizer.flags import plan_of, require_usable
 from pcode.distributed.optimizer.oracle import LoopOracle
 from pcode.distributed.optimizer.parameters import ParameterRow, densify_gradients, parameters_of
@@ -19,6 +19,7 @@ from pcode.network.post import Post
 from pcode.network.saving import common_state, restore_common_state
 from pcode.optim import Progress
 from pcode.optim.all_reduce.diloco import Diloco
+from pcode.optim.all_reduce.streaming_diloco import StreamingDiloco
 from pcode.optim.centralized.local_sgd import LocalSgd
 from pcode.optim.gossip.choco import Choco
 from pcode.optim.gossip.choco_v import ChocoV
@@ -53,6 +54,9 @@ class Gossip:
         self._progress = Progress(steps_per_epoch) if steps_per_epoch else _ProgressWithoutEpochs(name)
         # Where all talk to all, the ranks may have to take the very same step.
         direction = direction_of(row, post.transport if plan.topology.is_complete and is_built_in(plan.form) else None)
+        self._is_muon = plan.settings.local_optimizer == "muon"
+        if self._is_muon:
+            direction = muon_of(row, model, plan)
         self._algorithm = build_algorithm(plan, row.x, self._network, self._progress, row.layout, direction)
         self._state = State(self._algorithm, self._algorithm, self._network)
         if post.n > 1:  # a message may still be on its way after the last step, and MPI must not lose its buffers
@@ -69,7 +73,7 @@ class Gossip:
         self._require_one_rate(row.optimizer)
         self._progress.iteration = iteration
         self._network.begin_step(iteration)
-        if _is_plain_step(self._algorithm):
+        if _is_plain_step(self._algorithm) and not self._is_muon:
             return self._step_alone(closure)
         with torch.no_grad():
             row.refresh()
@@ -141,7 +145,7 @@ class Gossip:
 
 def _is_plain_step(algorithm: Any) -> bool:
     """Whether this iteration is X ← X − a·mom(U) and no more, which the wrapped optimizer does quickest by itself."""
-    if type(algorithm) is Diloco:
+    if type(algorithm) in (Diloco, StreamingDiloco):
         return not algorithm.communicates
     return type(algorithm) in (Dpsgd, LocalSgd, Choco, ChocoV, Sparq) and not algorithm.local.communicates
 

@@ -69,6 +69,9 @@ class LoopOracle:
     def exact(self, x: Rows) -> Rows:
         return self.mean_over(x)
 
+    def decay(self, x: Rows) -> Rows:
+        return self._with_decay(torch.zeros_like(x), x)
+
     def prox(self, z: Rows, s: Rate) -> Rows:
         return z.clone()
 
@@ -88,6 +91,10 @@ class LoopOracle:
         for group, columns in self._row.groups():
             if group.get("maximize"):
                 u[:, columns].neg_()
+        return self._with_decay(u, decay_at)
+
+    def _with_decay(self, u: Rows, decay_at: Rows) -> Rows:
+        for group, columns in self._row.groups():
             if decay := decay_in_gradient(self._row.optimizer, group):
                 u[:, columns].add_(decay_at[:, columns], alpha=decay)
         return u

@@ -84,7 +84,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
             from pcode.optim import algorithms  # all-reduce does without loading them
 
             self._name = algorithm = algorithms.registered_name(algorithm)
-        if algorithm == "all_reduce":
+        if algorithm == "all_reduce" and flags.get("local_optimizer") != "muon":
             with self._transport.together():
                 self._method = AllReduce(optimizer, self._post, **_all_reduce_options(flags))
         else:

@@ -65,10 +65,11 @@ def announce(tuner: Tuner, studies: list[Study], found: list[Winner]) -> None:
             )
         if errors := [each.error for each in study.trials if each.error]:
             log.warning("%s: %d trials failed, the first with: %s", study, len(errors), errors[0])
-        if study.settings.max_bits and trial.spent[-1] < study.settings.max_bits:
+        name, most = next(iter(study.settings.limits.items()), ("", 0.0))
+        if trial.spent[-1] < most:
             log.warning(
-                "%s reached its last iteration with %.0f%% of max_bits spent. Allow it more iterations.",
-                *(study, 100 * trial.spent[-1] / study.settings.max_bits),
+                "%s reached its last iteration with %.0f%% of %s spent. Allow it more iterations.",
+                *(study, 100 * trial.spent[-1] / most, name),
             )
 
 

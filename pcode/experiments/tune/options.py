@@ -17,7 +17,7 @@ from pcode.parameters.settings import OF_THE_OBJECTIVE
 from pcode.parameters.yaml_file import place_of
 
 MOST_TRIALS = 10_000
-BUDGET = ("stop_criteria", "num_epochs", "num_iterations", "max_bits")
+BUDGET = ("stop_criteria", "num_epochs", "num_iterations", "max_bits", "max_simulated_time")
 _OF_THE_TASK = (*BUDGET, *OF_THE_OBJECTIVE, "n_nodes", "manual_seed", "optimizer", "target_value")
 
 Model = TypeVar("Model", bound=BaseModel)

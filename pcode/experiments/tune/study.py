@@ -62,8 +62,8 @@ class Study:
     @property
     def length(self) -> str:
         """Of each run, such as "num_iterations 1500"."""
-        names = ["max_bits"] if self.settings.max_bits else [name for name in BUDGET[1:3] if name in self.sample.used]
-        return f"{names[0]} {getattr(self.settings, names[0]):g}"
+        names = self.settings.limits or [name for name in BUDGET[1:3] if name in self.sample.used]
+        return ", ".join(f"{name} {getattr(self.settings, name):g}" for name in names)
 
 
 def make_studies(sweep: Sweep, overrides: Flags, options: Options, out: Path, notices: Notices) -> list[Study]:

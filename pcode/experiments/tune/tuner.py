@@ -162,7 +162,7 @@ class Tuner:
         return flags | ({"validation_fraction": options.validation_fraction} if options.validation_fraction else {})
 
     def _criterion(self, study: Study) -> Criterion:
-        options, axis = self._options, "bits_transmitted" if study.settings.max_bits else "iteration"
+        options, axis = self._options, study.settings.budget_column
         precision = 1e-12 if study.settings.dtype == "float64" else 1e-6
         target = None if study.is_control else options.target
         return Criterion(axis, options.metric, self.sign, options.cost or axis, target, precision)

@@ -87,7 +87,7 @@ def _note(winner: Winner, options: Options) -> Values:
         "budget": study.length,
     }
     further = {"edges": [f"{name} is at the {side} end" for name, side in edges], "is_control": study.is_control}
-    cost = options.cost or ("bits_transmitted" if study.settings.max_bits else "iteration")
+    cost = options.cost or study.settings.budget_column
     target = {} if options.target is None else {"target": options.target, "cost": cost}
     return note | {name: value for name, value in further.items() if value} | target
 

@@ -1,3 +1,7 @@
+import numpy as np
+import torch
+
+from pcode.network.churn import Churn
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction, Momentum
 from pcode.optim.search import Range
@@ -14,10 +18,12 @@ class Diloco(Algorithm):
         every `local_steps` iterations:  D = the mean of S − X;   R ← νR + D;   X ← S − b(D + νR);   S ← X
 
     b is `outer_lr` and ν `outer_momentum`. The paper's inner optimizer is --local_optimizer adamw.
+    It does not compress: `streaming_diloco` does.
     """
 
     sends = "S − X by all-reduce, every τ iterations"
     exact = False
+    under_churn = True
     compresses = False
     uses_graph = False
     search_space = {"local_steps": Range(2, 50), "outer_lr": Range(0.1, 1.0)}
@@ -32,10 +38,19 @@ class Diloco(Algorithm):
         self.anchor, self.outer = x.clone(), Momentum(x, self.nu, use_nesterov=self.nu > 0)
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
+        if self.network.churn:
+            self.welcome(x, self.network.churn)
         descend(x, lr, self.direction(gradient(x)))
         if self.communicates:
             d = self.network.average(self.anchor - x).expand_as(x)
             x.copy_(descend(self.anchor, self.b, self.outer(d)))
+
+    def welcome(self, x: Rows, churn: Churn) -> None:
+        """A node that returns is sent S and R, and starts from S."""
+        if churn.returning.any():
+            churn.hand_over([self.anchor, torch.zeros_like(x) if self.outer.m is None else self.outer.m])
+            returning = np.flatnonzero(churn.returning[self.network.nodes])
+            x[returning] = self.anchor[returning]
 
     @property
     def communicates(self) -> bool:

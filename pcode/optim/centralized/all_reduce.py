@@ -3,6 +3,7 @@ from pydantic import PositiveFloat
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.optim.settings import setting
+from pcode.optim.state import tensors_of
 from pcode.problems.oracle import Oracle
 from pcode.rows import Rate, Rows, clip_norms, descend
 
@@ -15,10 +16,12 @@ class AllReduce(Algorithm):
 
     Every node takes the same step, so the rows stay equal. Rows that start unequal are first averaged, and that is
     counted. `clip_mean_norm` caps the norm of JG before the decay is added, as clipping does under those two.
+    Under churn, a node that returns is sent X and the local optimizer's state.
     """
 
     sends = "U, by all-reduce"
     exact = True
+    under_churn = True
     compresses = False
     uses_graph = False
     examples = ({}, {"local_optimizer": "adam", "clip_mean_norm": 0.5})
@@ -30,11 +33,13 @@ class AllReduce(Algorithm):
         self.rows_agree = self.network.agree_on(x)
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
+        if self.network.churn:
+            self.network.churn.hand_over([x, *tensors_of(self.direction)])
         if not self.rows_agree:
             x.copy_(self.network.average(x))
             self.rows_agree = True
         u = self.network.average(gradient(x))
         if self.limit:
-            decay = gradient.regularisation(x[:1])
+            decay = gradient.regularisation(x)
             u = clip_norms(u - decay, self.limit) + decay
         descend(x, lr, self.direction(u.expand_as(x)))

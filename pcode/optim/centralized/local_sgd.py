@@ -9,7 +9,9 @@ from pcode.rows import Rate, Rows, descend
 
 @algorithms.variant(
     Dpsgd,
-    when=lambda topology, local_step, is_byzantine=False: topology.is_complete and local_step > 1 and not is_byzantine,
+    when=lambda topology, local_step, is_byzantine=False, has_churn=False: (
+        topology.is_complete and local_step > 1 and not (is_byzantine or has_churn)
+    ),
 )
 class LocalSgd(Algorithm):
     """Local SGD (Stich, 2019), which is what `sgd` does on the complete graph with local steps.

@@ -19,6 +19,7 @@ class ChocoV(Algorithm):
 
     sends = "C(X − X̂)"
     exact = False
+    under_churn = True
     noisy = True
     search_space = {"consensus_stepsize": FRACTION}
     examples = (

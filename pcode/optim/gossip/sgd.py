@@ -17,6 +17,7 @@ class Dpsgd(Algorithm):
 
     sends = "X"
     exact = False
+    under_churn = True
     proximal = True
     compresses = False
     also_on = ("changing", "directed")

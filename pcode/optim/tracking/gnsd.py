@@ -15,6 +15,7 @@ class Gnsd(Algorithm):
 
     sends = "X and Y"
     exact = True
+    under_churn = True
     compresses = False
     also_on = ("changing", "directed")
 

@@ -21,7 +21,7 @@ class OptimizerFlags(Group):
     """Optimizer"""
 
     optimizer: Text = flag("sgd", "The algorithm (see `pcode list`).")
-    local_optimizer: Text = part_flag("sgd", "What turns a gradient into a direction: sgd, adam, adamw or adagrad.")
+    local_optimizer: Text = part_flag("sgd", "What turns a gradient into a direction: sgd, adam, adamw, adagrad, muon.")
     momentum_factor: NonNegative = part_flag(0.9, "Heavy-ball momentum μ. The papers' plain forms need 0.")
     use_nesterov: bool = part_flag(False, "Nesterov's form of momentum.")
     adam_beta_1: BelowOne = part_flag(0.9, "Adam: decay of the first moment.")
@@ -83,7 +83,7 @@ class RivalFlags(Group):
     mu: NonNegative = part_flag(0.0, "dimix: power by which the mixing step falls.")
     zeta: Positive = part_flag(1.0, "def_atc: the share of a message absorbed.")
     gossip_prob: Annotated[Fraction, Field(gt=0)] = part_flag(1.0, "prox_skip, decen_scaffnew: chance of mixing.")
-    local_steps: Count = part_flag(1, "led, k_gt, diloco: gradient steps to a round. Others take --local_step.")
+    local_steps: Count = part_flag(1, "Gradient steps to a round, as in led and diloco. Gossip takes --local_step.")
     eta_s: NonNegative = part_flag(1.0, "k_gt: multiplies a round's update.")
     outer_lr: NonNegative = part_flag(0.7, "diloco: the outer step.")
     outer_momentum: BelowOne = part_flag(0.9, "diloco: the outer Nesterov momentum.")

@@ -25,13 +25,16 @@ class DataFlags(Group):
     data_dir: FilePath = part_flag("./data/", "Where data sets are kept, each in a folder of its name.", "launch")
     data_mirror: Text | None = part_flag(None, "Download from this address instead of the publisher's.", "launch")
     partition_data: Text | None = part_flag(
-        None, "How samples are shared out: random, sorted, dirichlet or in_order. Unset: every node holds them all."
+        None, "How samples are shared out, such as random or sorted (see `pcode list`). Unset: each node has all."
     )
     dirichlet_alpha: Positive = part_flag(0.5, "The smaller, the fewer classes each node holds.")
     reshuffle_per_epoch: bool = part_flag(False, "Draw the partition again after each pass over a shard.")
     test_fraction: BelowOne | None = part_flag(None, "Share held out as the test set, where the data has none.")
     validation_fraction: BelowOne = flag(0.0, "Share of the training data held out for the validation_ columns.")
     test_data: FilePath | None = part_flag(None, "The test set of your own data, in the same format.")
+    partition_column: Text | None = part_flag(
+        None, "With --partition_data by_column: name or number of the column that says whose a row is."
+    )
     target_column: Text | None = part_flag(None, "Name or number of a table's target column. Unset: the last.")
     task: Literal["classification", "regression"] | None = part_flag(None, "Unset: inferred from the targets.")
     standardize: bool = part_flag(False, "Scale each feature to mean 0 and variance 1.")

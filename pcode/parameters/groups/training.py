@@ -41,6 +41,7 @@ class TrainingFlags(Group):
         "Iterations in an epoch. Unset: a pass over a shard, or under an iteration budget one evaluation interval.",
     )
     max_bits: Positive | None = flag(None, "Stop early once this many bits have been sent, over all nodes.")
+    max_simulated_time: Positive | None = flag(None, "Stop early once the network clock shows this many seconds.")
     target_value: Real | None = flag(None, "Stop early at the first evaluation where --target_metric reaches this.")
     target_metric: Text = flag("train_loss", "The column that is watched.", when=lambda s: s.target_value is not None)
     batch_size: Count = flag(256, "Samples a step on each node.", when=lambda s: not s.true_gradient, aliases=("-b",))

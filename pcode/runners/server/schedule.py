@@ -53,7 +53,8 @@ class Schedule:
         step.report = report
         if self._clock:
             bandwidth, latency = self._clock.slowest_link
-            pulling, pushing = (bits / bandwidth + latency for bits in (report.bits_pulled, report.bits_pushed))
+            pulling = report.bits_pulled / min(bandwidth, self._clock.downlinks.rates[report.worker]) + latency
+            pushing = report.bits_pushed / min(bandwidth, self._clock.uplinks.rates[report.worker]) + latency
             step.due = float(step.start + step.pulls * pulling + step.computing + step.pushes * pushing)
         return step
 

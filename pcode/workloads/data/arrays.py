@@ -20,6 +20,7 @@ class Arrays:
     source: str  # for messages
     inputs: Any  # a NumPy array or a CSR matrix; bytes in four dimensions are pictures, channels first
     targets: np.ndarray  # numbers or words
+    groups: np.ndarray | None = None  # likewise, by which the samples are to be partitioned
 
 
 def assemble(
@@ -43,6 +44,8 @@ def assemble(
         splits = [rows for rows in hold_out(len(train.targets), test_fraction) if len(rows)]
         inputs, targets = [inputs[0][rows] for rows in splits], [targets[0][rows] for rows in splits]
     samples = _store(inputs, [torch.from_numpy(column) for column in targets], standardize)
+    if train.groups is not None:
+        samples[0].groups = train.groups[splits[0]] if test_fraction else train.groups
     return Data(samples[0], samples[1] if len(samples) > 1 else None, shape, n_classes)
 
 

@@ -1,5 +1,6 @@
 """What papers do to a data set before they train on it."""
 
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -46,4 +47,6 @@ def _of_rows(samples: Samples, appends_one: bool, scale: float) -> Samples:
     assert isinstance(samples, TensorSamples)
     rows = samples.inputs
     rows = torch.cat([rows.reshape(len(rows), -1), rows.new_ones(len(rows), 1)], dim=1) if appends_one else rows
-    return TensorSamples(rows * scale, samples.targets)
+    changed = copy.copy(samples)
+    changed.inputs = rows * scale
+    return changed

@@ -56,6 +56,7 @@ class Gpt(nn.Module):
         super().__init__()
         self.embedding = nn.Parameter(DEVIATION * torch.randn(n_tokens, width))
         self.positions = nn.Parameter(DEVIATION * torch.randn(window, width))
+        self.embedding_tables = ("embedding", "positions")
         self.dropout = nn.Dropout(drop_rate)
         # Two branches a block add up, so each starts smaller the more there are.
         blocks = [TransformerBlock(width, heads, drop_rate, DEVIATION / math.sqrt(2 * layers)) for _ in range(layers)]

@@ -55,6 +55,7 @@ class NGCF(nn.Module):
     ) -> None:
         super().__init__()
         self.user_embedding, self.item_embedding = _xavier(pairs.n_users, widths[0]), _xavier(pairs.n_items, widths[0])
+        self.embedding_tables = ("user_embedding", "item_embedding")
         self.layers = nn.ModuleList(Layer(inputs, outputs, message_dropout) for inputs, outputs in pairwise(widths))
         self.laplacian, self.node_dropout, self.reg = Laplacian(pairs, laplacian), node_dropout, reg
 

@@ -26,6 +26,7 @@ class SequenceDNN(nn.Module):
     def __init__(self, n_items: int, width: int, hidden: int, maxlen: int, by_length: bool) -> None:
         super().__init__()
         self.embedding = nn.Parameter(DEVIATION * torch.randn(n_items + 1, width))
+        self.embedding_tables = ("embedding",)
         self.layers = nn.Sequential(_dense(width, hidden), nn.ReLU(), _dense(hidden, width), nn.ReLU())
         self.maxlen, self.hidden, self.by_length = maxlen, hidden, by_length
 

@@ -23,12 +23,18 @@ def table_file(
     test_data: str | None = None,
     task: str | None = None,
     standardize: bool = False,
+    partition_column: str | int | None = None,
 ) -> Data:
     """A row for each sample. The target is the last column unless `target_column` gives a name, or a number from 1."""
     layout = find_layout(path)
     target = _find_target(layout, target_column)
-    train, names = _read(layout, target)
-    test = _read_test(held_out_path(test_data), layout, target, names) if test_data else None
+    group = None if partition_column is None else _find_column(layout, partition_column, "partition_column")
+    if group == target and target_column is None:
+        raise InputError(f"--partition_column is the last column of {path}, so name the --target_column too.")
+    train, names = _read(layout, target, group)
+    if group is not None:
+        train = replace(train, groups=RowParser(layout, [], group).parse()[1])
+    test = _read_test(held_out_path(test_data), layout, target, group, names) if test_data else None
     return assemble(train, test, test_fraction, task, standardize)
 
 
@@ -38,9 +44,9 @@ def read_table(path: Path) -> Arrays:
     return _read(layout, _find_target(layout, None))[0]
 
 
-def _read(layout: Layout, target: int) -> tuple[Arrays, list[str] | None]:
+def _read(layout: Layout, target: int, group: int | None = None) -> tuple[Arrays, list[str] | None]:
     """The table, and if it has a header the names of the features followed by that of the target."""
-    features = [column for column, blank in enumerate(layout.blank) if not blank and column != target]
+    features = [column for column, blank in enumerate(layout.blank) if not blank and column not in (target, group)]
     if layout.names and features[:1] == [0] and _tidy(layout.names[0]) in ROW_NUMBER_NAMES:
         log.info("Leaving out the first column of %s: without a name, it is taken for row numbers.", layout.path)
         features = features[1:]
@@ -59,14 +65,16 @@ def _read(layout: Layout, target: int) -> tuple[Arrays, list[str] | None]:
     return Arrays(str(layout.path), inputs, targets), names
 
 
-def _read_test(path: Path, training: Layout, target: int, expected: list[str] | None) -> Arrays:
+def _read_test(path: Path, training: Layout, target: int, group: int | None, expected: list[str] | None) -> Arrays:
     """The test table. Where both have a header, its columns are matched to the training table's by name."""
     layout = find_layout(path)
     if layout.names and training.names and layout.names != training.names:
         target = _find_target(layout, training.names[target])
+        named = [] if group is None else [_tidy(name) == _tidy(training.names[group]) for name in layout.names]
+        group = named.index(True) if any(named) else None
     elif len(layout.numeric) != len(training.numeric):
         raise InputError(f"{path} has {len(layout.numeric)} columns, but {training.path} has {len(training.numeric)}.")
-    test, names = _read(layout, target)
+    test, names = _read(layout, target, group)
     if not names or not expected or names == expected:
         return test
     if sorted(names[:-1]) != sorted(expected[:-1]) or len(set(names)) < len(names):
@@ -76,25 +84,27 @@ def _read_test(path: Path, training: Layout, target: int, expected: list[str] | 
 
 
 def _find_target(layout: Layout, wanted: str | int | None) -> int:
+    return len(layout.numeric) - 1 if wanted is None else _find_column(layout, wanted, "target_column")
+
+
+def _find_column(layout: Layout, wanted: str | int, flag: str) -> int:
     width = len(layout.numeric)
-    if wanted is None:
-        return width - 1
     named = [column for column, name in enumerate(layout.names or []) if _tidy(name) == _tidy(str(wanted))]
     if len(named) > 1:
-        raise InputError(f"{layout.path} has {len(named)} columns named {wanted}. Give --target_column a number.")
+        raise InputError(f"{layout.path} has {len(named)} columns named {wanted}. Give --{flag} a number.")
     if named:
         return named[0]
     if re.fullmatch(r"-?[0-9]+", str(wanted)):
         if not 1 <= abs(number := int(wanted)) <= width:
             raise InputError(
-                f"--target_column {wanted} is not in {layout.path}, whose columns are numbered from 1 to {width}."
+                f"--{flag} {wanted} is not in {layout.path}, whose columns are numbered from 1 to {width}."
             )
         return number - 1 if number > 0 else width + number
     if not layout.names:
-        raise InputError(f"{layout.path} has no header, so give --target_column a number from 1 to {width}.")
+        raise InputError(f"{layout.path} has no header, so give --{flag} a number from 1 to {width}.")
     raise InputError(
-        f"The target column {wanted} is not in {layout.path}.{did_you_mean(str(wanted), layout.names)} "
-        f"--target_column takes one of: {', '.join(layout.names[:30])}{', ...' if width > 30 else ''}."
+        f"The {flag.replace('_', ' ')} {wanted} is not in {layout.path}.{did_you_mean(str(wanted), layout.names)} "
+        f"--{flag} takes one of: {', '.join(layout.names[:30])}{', ...' if width > 30 else ''}."
     )
 
 

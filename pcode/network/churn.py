@@ -1,0 +1,140 @@
+"""Nodes that leave and return: who is online, the graph among them, and what a node is sent on its return."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+
+from pcode.network.availability import Availability
+from pcode.network.halo import Halo
+from pcode.network.heard import Compressed, PublicCopy, Senders, shared_on
+from pcode.network.wiring import Wiring
+from pcode.rows import Rows
+from pcode.topology.base import Topology, one_way, restricted, rows_of
+
+
+class Churn:
+    """The online set is read as an iteration begins, and holds throughout it."""
+
+    def __init__(self, wiring: Wiring, availability: Availability, rejoins_neighbours: bool) -> None:
+        assert wiring.clock
+        self._wiring, self._clock, self._table = wiring, wiring.clock, wiring.table
+        self._availability, self._rejoins_neighbours = availability, rejoins_neighbours
+        self.is_online = self._was_online = availability.online(availability.first_with_anyone(0.0))
+        self._copies: list[ResyncedCopy] = []
+        self._missed: list[np.ndarray] = []  # for each copy and entry (i, j): whether i has missed an update of j's
+        self._graph: Topology | None = None
+
+    @property
+    def is_over(self) -> bool:
+        """Whether no node will ever be online again."""
+        return math.isinf(self._availability.first_with_anyone(float(self._clock.times.max())))
+
+    @property
+    def returning(self) -> np.ndarray:
+        return self.is_online & ~self._was_online
+
+    @property
+    def graph(self) -> Topology:
+        """W_t: the links of offline nodes give their weight to the diagonal."""
+        whole = self._table.topology
+        if self._graph is None and not self.is_online.all():
+            self._graph = restricted(whole, self.is_online[rows_of(whole.adjacency)] & self.is_online[self._table.peer])
+        return self._graph or whole
+
+    def begin_step(self, x: Rows) -> None:
+        before = float(self._clock.times.max())
+        now = self._availability.first_with_anyone(before)
+        self._was_online, self.is_online = self.is_online, self._availability.online(now)
+        self._clock.is_online = self.is_online
+        has_changed = not np.array_equal(self._was_online, self.is_online)
+        if has_changed or now > before:
+            self._clock.times[:] = now
+        if has_changed:
+            self._graph = None
+            if self._rejoins_neighbours:
+                self._take_mean_of_neighbours(x)
+            for copy, missed in zip(self._copies, self._missed, strict=True):
+                self._resend(copy, missed)
+
+    def hand_over(self, tensors: list[torch.Tensor]) -> None:
+        """The first node that was online sends its rows of these to those that return. Integers travel free."""
+        returning, wiring = np.flatnonzero(self.returning), self._wiring
+        if not len(returning):
+            return
+        donor, own = int(self._was_online.argmax()), np.flatnonzero(self.returning[wiring.nodes])
+        halo = self._halo_of(one_way(self._table.n, returning, np.full(len(returning), donor)))
+        place = np.searchsorted(halo.known, donor)
+        sent = [each for each in tensors if each.is_floating_point()]
+        known = shared_on(halo, wiring, torch.cat(sent, dim=1))._known.split([each.shape[1] for each in sent], dim=1)
+        counts = [(each, wiring.post.fetch(each, halo)) for each in tensors if not each.is_floating_point()]
+        for target, rows in (*zip(sent, known, strict=True), *counts) if len(own) else ():
+            target[own] = rows[place].clone()
+
+    def keep_in_step(self, copy: "ResyncedCopy") -> None:
+        self._copies.append(copy)
+        self._missed.append(np.zeros(len(self._table.node), dtype=bool))
+
+    def note_update(self, copy: "ResyncedCopy", senders: np.ndarray) -> None:
+        self._missed[self._copies.index(copy)] |= senders[self._table.peer] & ~self.is_online[self._table.node]
+
+    def state(self) -> dict[str, Any]:
+        return {"online": self.is_online.tolist(), "missed": [np.flatnonzero(each).tolist() for each in self._missed]}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.is_online, self._graph = np.array(state["online"]), None
+        for missed, entries in zip(self._missed, state["missed"], strict=True):
+            missed[:] = False
+            missed[entries] = True
+
+    def _take_mean_of_neighbours(self, x: Rows) -> None:
+        node, peer = self._table.node, self._table.peer
+        is_sent = self.returning[node] & (self.is_online & self._was_online)[peer]
+        if is_sent.any():
+            x.copy_(
+                shared_on(self._halo_of(one_way(self._table.n, node[is_sent], peer[is_sent])), self._wiring, x).mixed
+            )
+
+    def _resend(self, copy: "ResyncedCopy", missed: np.ndarray) -> None:
+        node, peer = self._table.node, self._table.peer
+        if (is_sent := missed & self.is_online[node] & self.is_online[peer]).any():
+            copy.resend(self._halo_of(one_way(self._table.n, node[is_sent], peer[is_sent])))
+            missed[is_sent] = False
+
+    def _halo_of(self, graph: Topology) -> Halo:
+        return Halo(graph, self._wiring.post.blocks, self._wiring.post.transport.rank)
+
+
+class ResyncedCopy(PublicCopy):
+    """X̂ under churn. Updates reach only the online neighbours, so one that has missed any is sent the whole row."""
+
+    churn: Churn
+    _online: Halo  # of the latest update
+
+    def approach(self, x: Rows, senders: Senders = None) -> None:
+        wiring, sends = self._wiring, self.churn.is_online
+        if senders is not None:
+            sends = sends & np.concatenate(wiring.post.transport.share(np.asarray(senders, dtype=bool)))
+        q = self._send(x, None if sends.all() else sends[wiring.nodes], minus=self.own)
+        assert isinstance(q, Compressed)
+        q._add_rows(self._own, 1.0)
+        for rows, message in q.wait():
+            wiring.codec.add(self._rows, message, 1.0, np.searchsorted(self._halo.known, q._halo.known[rows]))
+        self._await(q._due)
+        self._online = q._halo
+        self.churn.note_update(self, sends)
+
+    def add_disagreement(self, x: Rows, scale: float) -> None:
+        with self._post.watch("mixing"):
+            self._online.disagreement.add_to(x, self._rows[self._places(self._online)], scale)
+
+    def resend(self, halo: Halo) -> None:
+        known = shared_on(halo, self._wiring, self._own)._known
+        if halo.routes.incoming:
+            self._rows[self._places(halo)] = known
+
+    def _places(self, halo: Halo) -> slice | np.ndarray:
+        """Of another graph's known rows among these."""
+        is_same = len(halo.known) == len(self._halo.known)
+        return slice(None) if is_same else np.searchsorted(self._halo.known, halo.known)
