@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from unittest import mock
@@ -24,6 +25,11 @@ from workloads import A, B, C, Q, random_images
 
 import pcode
 from pcode.distributed import DistributedOptimizer
+from pcode.network.clock import Clock, Conditions
+from pcode.network.table import LinkTable
+from pcode.parameters import Settings
+from pcode.randomness import Key
+from pcode.topology.build import build_topology
 
 HERE = Path(__file__).parent
 GIB = 2**30
@@ -133,6 +139,38 @@ def nodes() -> Iterator[Finding]:
     yield Finding("  peak memory in GiB", found[100_000]["peak"] / GIB, 4e9 / GIB, True)
 
 
+def capacity() -> Iterator[Finding]:
+    flags, shared = A | {"data": "eight_digits_a_node"}, {"uplink": 1e6, "downlink": 4e6, "compute_time": 0.01}
+    timers = {name: ours(flags | {"n_nodes": 10_000} | own, 40, 10) for name, own in {"none": {}, "on": shared}.items()}
+    times = in_turns(timers, ROUNDS)
+    yield cost("A on 10,000 nodes with shared capacity, over no clock", times["on"], times["none"], 1.3)
+
+    def exchange(n: int) -> Timer:
+        table = LinkTable(build_topology("torus", n, Settings().offered()))
+        clock, entries = Clock(table, Conditions(uplink=(1e6,), downlink=(4e6,)), Key.from_seed(0)), np.arange(4 * n)
+        return lambda: timeit.timeit(lambda: clock.transmit(entries, 1000), number=5) / (5 * len(entries))
+
+    each = in_turns({str(n): exchange(n) for n in (2500, 10_000, 40_000, 160_000)}, ROUNDS).values()
+    detail = ", ".join(f"{1e9 * seconds:.0f}" for seconds in each) + " ns a message"
+    yield Finding("  10,000 to 640,000 messages: spread of time for each", max(each) / min(each), 3, True, detail)
+
+
+def straggler() -> Iterator[Finding]:
+    """AD-PSGD on 4 ranks, whose gradients take 20 ms."""
+    flags = {name: Q[name] for name in ("data", "arch", "graph_topology", "batch_size")}
+    flags |= {"optimizer": "ad_psgd", "n_nodes": 4, "processes": 4, "sleep_compute": True, "compute_time": 0.02}
+    flags |= {"stop_criteria": "iteration", "num_iterations": 300, "eval_n_points": 2, "skip_eval": True}
+
+    def turn(stragglers: int) -> float:
+        """Of the three nodes that are never slowed."""
+        rows = pcode.run(**flags, stragglers=stragglers).metrics
+        spent = rows.iloc[-1] - rows.iloc[1]
+        return spent.wall_time / ((spent.turns - spent.fewest_turns) / 3)
+
+    times = in_turns({"even": lambda: turn(0), "slowed": lambda: turn(1)}, 3)
+    yield speed_up("AD-PSGD: the others' pace beside a tenfold straggler", times["even"], times["slowed"], 0.8)
+
+
 def sweep() -> Iterator[Finding]:
     from sweep import ratio
 
@@ -213,7 +251,7 @@ def imports() -> Iterator[Finding]:
 
 _AGAINST_RELEASE = (whole_runs, commands, steps)
 _STEPS = (a, peers, b, variants, links, c, cores, exchange, own_loop, private)
-_OTHERS = (nodes, sweep, scoring, resnet50, imports)
+_OTHERS = (nodes, capacity, straggler, sweep, scoring, resnet50, imports)
 GROUPS = {group.__name__: group for group in (*_AGAINST_RELEASE, *_STEPS, *_OTHERS)}
 
 if __name__ == "__main__":

@@ -67,8 +67,8 @@ def number_columns(
             if cell and name in columns:
                 is_clear = not re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell)
                 require(is_clear, f"{place}: in {cell}, the comma may mark decimals or thousands. Write it without.")
-                require((number := parse_number(cell)) is not None, f"{place}: {name} is '{cell[:40]}', not a number.")
-                columns[name][i] = number
+                require((value := parse_number(cell)) is not None, f"{place}: {name} is '{cell[:40]}', not a number.")
+                columns[name][i] = value
     return [row.number for row in rows], columns, [name for name in header if name and name not in names]
 
 

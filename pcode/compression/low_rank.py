@@ -1,12 +1,9 @@
 import math
 
-import torch
-
 from pcode.compression.base import Compressor, Fields, Uncompressed, compressors
+from pcode.linalg import WIDE, orthonormal, product
 from pcode.randomness import Draws
 from pcode.rows import Rows
-
-WIDE = 4096  # entries, from which a product per node is quicker than working on all nodes at once
 
 
 @compressors.register("low_rank")
@@ -61,29 +58,3 @@ class Factors(Compressor):
 
     def quality(self, size: int) -> float:
         return self.rank / min(self.shape)
-
-
-def product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    """a @ b for each node."""
-    if max(a.shape[1] * a.shape[2], b.shape[1] * b.shape[2], a.shape[1] * b.shape[2]) < WIDE:
-        return (a[:, :, None] * b.mT[:, None]).contiguous().sum(dim=3)
-    result = a.new_empty(len(a), a.shape[1], b.shape[2])
-    for out, left, right in zip(result, a, b, strict=True):
-        out.copy_(left.clone() @ right.clone())  # BLAS may round differently at another alignment
-    return result
-
-
-def orthonormal(directions: torch.Tensor, tolerance: float = 0.0) -> torch.Tensor:
-    """Gram-Schmidt on each node's rows, in place. A row that depends on the earlier ones becomes 0.
-
-    So does one of which they leave no more than this share.
-    """
-    for i in range(directions.shape[1]):
-        row, earlier = directions[:, i : i + 1], directions[:, :i]
-        negligible = tolerance * torch.linalg.vector_norm(row, dim=2, keepdim=True) if tolerance else 0
-        for least in (negligible, 0.5):  # the second pass removes the rounding errors of the first
-            if i:
-                row -= ((earlier * row).sum(dim=2, keepdim=True) * earlier).cumsum(dim=1)[:, -1:]
-            norm = torch.linalg.vector_norm(row, dim=2, keepdim=True)
-            row /= norm.masked_fill_(norm <= least, math.inf)
-    return directions

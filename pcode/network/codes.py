@@ -1,12 +1,13 @@
 """Codes that belong to the network rather than to `--comm_op`."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
 
 from pcode.compression.base import Compressor, Fields
+from pcode.compression.chunks import ChunkTopK
 from pcode.compression.codec import Codec, Message
 from pcode.compression.sparsifier import Sparsifier
 from pcode.randomness import Draws
@@ -21,6 +22,9 @@ class BareSign(Compressor):
 
     def decode(self, fields: Fields, size: int) -> Rows:
         return 1 - 2 * fields["negative"].to(torch.int8)
+
+
+OWN_CODES: dict[str, Callable[..., Compressor]] = {"bare_sign": BareSign, "chunk_top_k": ChunkTopK}
 
 
 class Lattice:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from pcode.compression.base import Compressor, Uncompressed, compressors
+from pcode.compression.base import Uncompressed, compressors
 from pcode.compression.build import codec_for_tensors
 from pcode.compression.codec import Codec, Message
 from pcode.errors import InputError, require
@@ -18,7 +18,7 @@ from pcode.network.availability import Availability
 from pcode.network.byzantine import Byzantine
 from pcode.network.churn import Churn, ResyncedCopy
 from pcode.network.clock import Clock, Conditions
-from pcode.network.codes import BareSign, Noisy, milder
+from pcode.network.codes import OWN_CODES, Noisy, milder
 from pcode.network.halo import Halo
 from pcode.network.heard import Compressed, Heard, PublicCopy, Senders, shared_on
 from pcode.network.links import Links
@@ -30,6 +30,7 @@ from pcode.network.traffic import Collective, Meter, ToNeighbours, Traffic, all_
 from pcode.network.turns import Turns
 from pcode.network.wiring import Wiring
 from pcode.randomness import Draws, Key
+from pcode.registry import call_with
 from pcode.rows import Layout, Rows
 from pcode.topology.base import Complete, Topology
 
@@ -211,11 +212,12 @@ class Network:
         shapes = self._wiring.layout.shapes
         return codec_for_tensors(self._wiring.codec_for(None), Layout(shapes[i] for i in tensors), len(shapes))
 
-    def compressor(self, name: str | Compressor | None, **flags: Any) -> Codec:
-        """For `using`, where a method has a compressor of its own. "bare_sign" is ±1, unscaled; None is exact."""
-        if isinstance(name, Compressor):
-            return Codec(name, self._wiring.layout, self._wiring.codec.like)
-        chosen = BareSign() if name == "bare_sign" else compressors.build(name, flags) if name else Uncompressed()
+    def compressor(self, name: str | None, **flags: Any) -> Codec:
+        """For `using`, where a method has a compressor of its own: a --comm_op, one of `OWN_CODES`, or None for none."""
+        if name in OWN_CODES:
+            chosen = call_with(OWN_CODES[name], flags)
+        else:
+            chosen = compressors.build(name, flags) if name else Uncompressed()
         return Codec(chosen, self._wiring.layout, self._wiring.codec.like)
 
     def milder_compressors(self, ratios: Iterable[float]) -> list[Codec]:

@@ -78,8 +78,8 @@ class GraphSequence:
             last = degrees - counts + k
             drawn = word % (last + 1)
             places[:, k] = np.where((places[:, :k] == drawn[:, None]).any(axis=1), last, drawn)
-        senders, k = np.nonzero(np.arange(places.shape[1]) < counts[:, None])
-        chosen = places[senders, k]
+        senders, picks = np.nonzero(np.arange(places.shape[1]) < counts[:, None])
+        chosen = places[senders, picks]
         if graph.is_complete:
             return one_way(graph.n, chosen + (chosen >= senders), senders)
         return one_way(graph.n, graph.adjacency.indices[graph.adjacency.indptr[senders] + chosen], senders)

@@ -9,6 +9,7 @@ from typing import Annotated, ClassVar, Literal
 import torch
 from pydantic import Field
 
+from pcode.linalg import orthogonalised
 from pcode.registry import Registry
 from pcode.rows import Matrix, Rows
 
@@ -165,14 +166,3 @@ class Muon(Direction):
 
     def _of_others(self, z: Rows) -> Rows:
         return torch.cat([z[:, start:stop] for start, stop in self.others], dim=1)
-
-
-def orthogonalised(matrix: torch.Tensor) -> torch.Tensor:
-    """Five Newton-Schulz steps, which bring all but the smallest singular values near 1."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
-    o = matrix / matrix.norm().clamp(min=1e-7)
-    for _ in range(5):
-        a = o @ o.T
-        o = torch.addmm(o, torch.addmm(a, a, a, beta=-4.775, alpha=2.0315), o, beta=3.4445)
-    return o

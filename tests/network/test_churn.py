@@ -86,7 +86,7 @@ def test_an_offline_node_computes_nothing_and_is_not_scored():
     assert (result.parameters[2] == 50).all()
     assert not result.model(2)[0].running_mean.any()
     assert result.model(0)[0].running_mean.all()
-    assert float(result.model()[1].bias.detach()) == pytest.approx(float(result.parameters[0, -1]))
+    assert float(result.model()[1].bias.detach()) == pytest.approx(float(result.parameters[:2, -1].mean()))
 
 
 def test_random_spells_have_their_means_and_do_not_depend_on_when_they_are_read():

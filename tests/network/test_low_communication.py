@@ -12,8 +12,7 @@ from scipy import fft
 from torch import nn
 
 import pcode
-from pcode.compression.chunks import dct, inverse_dct
-from pcode.optim.direction import orthogonalised
+from pcode.linalg import dct, inverse_dct, orthogonalised
 from pcode.rows import Layout
 
 PLAIN = {"lr": 0.005, "momentum_factor": 0, "weight_decay": 0}

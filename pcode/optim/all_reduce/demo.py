@@ -3,7 +3,7 @@ from typing import Annotated
 import torch
 from pydantic import Field, PositiveInt
 
-from pcode.compression.chunks import ChunkTopK, dct, inverse_dct
+from pcode.linalg import dct, inverse_dct
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.settings import setting
 from pcode.problems.oracle import Oracle
@@ -34,7 +34,7 @@ class Demo(Algorithm):
 
     def start(self, x: Rows) -> None:
         self.m = torch.zeros_like(x)
-        self.code = self.network.compressor(ChunkTopK(self.side, self.k))
+        self.code = self.network.compressor("chunk_top_k", side=self.side, k=self.k)
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
         add_scaled(self.m.mul_(self.beta), lr, gradient(x, decay_at=torch.zeros_like(x)))

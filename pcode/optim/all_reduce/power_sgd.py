@@ -1,6 +1,6 @@
 import torch
 
-from pcode.compression.low_rank import orthonormal, product
+from pcode.linalg import orthonormal, product
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.optim.settings import setting
