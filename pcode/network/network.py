@@ -213,7 +213,7 @@ class Network:
         return codec_for_tensors(self._wiring.codec_for(None), Layout(shapes[i] for i in tensors), len(shapes))
 
     def compressor(self, name: str | None, **flags: Any) -> Codec:
-        """For `using`, where a method has a compressor of its own: a --comm_op, one of `OWN_CODES`, or None for none."""
+        """For `using`, where a method has a compressor of its own: a --comm_op, one of `OWN_CODES`, or None."""
         if name in OWN_CODES:
             chosen = call_with(OWN_CODES[name], flags)
         else:

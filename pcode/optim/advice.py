@@ -174,14 +174,21 @@ def _of_coupling(algorithm: Algorithm, network: Network, lr: float) -> None:
 
 
 def _of_compression(algorithm: Algorithm, network: Network) -> None:
+    is_strong = 0 < (network.quality or 1) < STRONG_COMPRESSION
     match algorithm:
         case Lead(alpha=alpha) if network.quality != 1:
             _warn_if_zero(alpha, "alpha", "the public copy never moves and the compression error stays")
-        case Dsgd() | Dimix() | EcdPsgd() if network.n > 1 and 0 < (network.quality or 1) < STRONG_COMPRESSION:
+        case Dsgd() | Dimix() | EcdPsgd() if network.n > 1 and is_strong:
             log.warning(
                 "This method compresses whole models and keeps no memory of the error, so under compression this "
                 "strong (δ = %.2g) it learns little at any setting. CHOCO-SGD is made for it.",
                 network.quality,
+            )
+        case StreamingDiloco(error_feedback=True, nu=nu) if nu > 0.5 and is_strong:
+            log.warning(
+                "Under compression this strong (δ = %.2g), much of an update arrives rounds late, which "
+                "--outer_momentum %g can turn into oscillation. Try 0.5.",
+                *(network.quality, nu),
             )
         case FsppdEf(code=code) if caution := code.compressors[0].caution(code.layout.sizes):
             log.warning("%s", caution)

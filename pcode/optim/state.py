@@ -109,9 +109,13 @@ class State:
                 delattr(live[path[:-1]], path[-1])
 
     def _upgraded(self, tree: Tree) -> Tree:
-        if "absent" in tree or not has_fields(type(self._owner)):
+        if not has_fields(type(self._owner)):
             return tree
         node = dict(_nodes(tree, ()))[self._place]
+        if extends_built_in(type(self._owner)) and hasattr(self._owner, "turns"):
+            _join_momenta(node["fields"])
+        if "absent" in tree:
+            return tree
         wanted = {*_attributes(self._owner), *(path[-1] for path in self._later)}
         fields = _from_format_1(node, wanted) if extends_built_in(type(self._owner)) else {}
         if not is_built_in(type(self._owner)):  # a user's step may make attributes that its code does not show
@@ -154,14 +158,18 @@ def put_state(root: Any, tree: Tree, tensors: Mapping[str, torch.Tensor]) -> Non
     _Putter(tensors, None, root).put(root, tree)
 
 
+def _join_momenta(fields: dict[str, Tree]) -> None:
+    """Earlier checkpoints of AD-PSGD have an object for each node's momentum, which ranks could not divide."""
+    if "directions" in fields and "momentum" not in fields:
+        first, *_ = each = fields.pop("directions")["items"]
+        m = first["fields"]["m"] and first["fields"]["m"] | {"parts": [one["fields"]["m"]["name"] for one in each]}
+        fields["momentum"] = first | {"fields": first["fields"] | {"m": m}}
+
+
 def _from_format_1(node: Tree, wanted: set[str]) -> dict[str, Tree]:
     """Algorithms then saved their settings too, and the built-in ones kept some state under other names."""
     held = {name: part for name, part in node["fields"].items() if not (name in _FORMER_HELPERS and _branches(part))}
     held |= {key: part for name in _FORMER_HELPERS for key, part in _branches(node["fields"].get(name)).items()}
-    if "directions" in held and "momentum" in wanted:  # AD-PSGD's, one for each node
-        first, *_ = each = [direction["fields"] for direction in held["directions"]["items"]]
-        m = first["m"] and first["m"] | {"parts": [fields["m"]["name"] for fields in each]}
-        held["momentum"] = held["directions"]["items"][0] | {"fields": first | {"m": m}}
     if "gossip" in node["fields"]:  # DeTAG's two pairs, of which it held none between phases
         held = {name: {"name": name, "kind": "tuple", "class": "tuple", "items": []} for name in "01"} | held
     former = {name: _FORMER_NAMES.get(name, "") for name in wanted - held.keys()}

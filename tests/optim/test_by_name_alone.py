@@ -14,6 +14,7 @@ BUILT_IN = list({pcode.algorithms[n]: n for n in pcode.algorithms if is_built_in
 TOP_TENTH = {"comm_op": "compress_top_k", "compress_ratio": 0.9}
 DIGITS = {**SMALL, **TOP_TENTH, "num_iterations": 300, "eval_n_points": 1, "eval_grad": False}
 COMPRESS_WHOLE_MODELS = ("dsgd", "dimix", "ecd_psgd")
+AS_ADVISED = {"streaming_diloco": {"outer_momentum": 0.5}}  # its defaults must be those of DiLoCo
 
 
 @functools.cache
@@ -26,9 +27,17 @@ def loss_in_silence(**flags):
 def test_every_method_learns_by_name_alone(name, graph, n):
     for momentum, lr in [(0, 0.1), (0.9, 0.03)]:
         flags = {"graph_topology": graph, "n_nodes": n, "momentum_factor": momentum, "lr": lr}
-        first, last = (row for _, row in pcode.run(**DIGITS | flags, optimizer=name).metrics.iterrows())
+        own = {"optimizer": name, **AS_ADVISED.get(name, {})}
+        first, last = (row for _, row in pcode.run(**DIGITS | flags | own).metrics.iterrows())
         assert last.train_loss < 0.95 * first.train_loss and last.train_top1 > 40
         assert last.mean_train_loss < 0.9 * loss_in_silence(**flags)
+
+
+def test_diloco_under_strong_compression_advises_less_outer_momentum(caplog):
+    pcode.run(**SMALL | TOP_TENTH, optimizer="streaming_diloco", outer_momentum=0.5)
+    assert "outer_momentum" not in caplog.text
+    pcode.run(**SMALL | TOP_TENTH, optimizer="streaming_diloco")
+    assert "--outer_momentum 0.9 can turn into oscillation. Try 0.5." in caplog.text
 
 
 @pytest.mark.parametrize("name", COMPRESS_WHOLE_MODELS)
