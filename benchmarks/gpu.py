@@ -42,7 +42,7 @@ def seconds_of_scoring(flags: Mapping[str, Any]) -> float:
 def main() -> None:
     console.setLevel(logging.ERROR)
     start = time.perf_counter()
-    torch.backends.cudnn.conv.fp32_precision = "ieee"  # for the plain loop, as in a run
+    torch.backends.cudnn.allow_tf32 = False  # for the plain loop, as in a run
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
     for case, flags, steps, loop in (
         ("B at batch 256", B, 100, plain.workload_b(256, 30, GPU)),

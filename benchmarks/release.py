@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import plain
 from timing import Finding, Timer, in_turns, peers_python, speed_up
-from workloads import A, B, M, Q, S
+from workloads import A, B, C, M, Q, S
 
 COMMIT = "1b36927"
 HERE = Path(__file__).parent
@@ -72,6 +72,22 @@ def versions() -> tuple[Version, Version]:
     for version in pair:  # the first start on a machine compiles
         version.command("--config", _config(Q), "--stop_criteria", "iteration", "--num_iterations", 2000)()
     return pair
+
+
+def operators() -> Iterator[Finding]:
+    """On the tests' pretend GPU, which counts a step's operators and its waits for the GPU."""
+    small = {"data": "random_images", "image_size": 8, "batch_size": 2, "plugin": str(HERE.resolve() / "workloads.py")}
+    qsgd = {"comm_op": "quantize_qsgd", "quantize_level": 4, "is_biased": True}
+    program = f"import json, sys; sys.path.append({str(HERE.parent.resolve() / 'tests')!r}); import pretend_gpu; "
+    program += "print(json.dumps(pretend_gpu.in_a_step(json.loads(sys.argv[1]))))"
+    for name, flags, most in (("B", B, None), ("C", C, 0.5), ("C with QSGD", C | qsgd, 0.5)):
+        command = [sys.executable, "-c", program, json.dumps(flags | small)]
+        old, new = (json.loads(subprocess.check_output(command, **each.options)) for each in versions())
+        detail = f"{new['operators']:.0f} against {old['operators']:.0f}"
+        yield Finding(
+            f"{name} on a GPU: operators, over 0.1.0", new["operators"] / old["operators"], most, True, detail
+        )
+        yield Finding("  blocking copies", new["waits"], 0, True, f"against {old['waits']:.0f}")
 
 
 def steps() -> Iterator[Finding]:

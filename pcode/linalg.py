@@ -83,7 +83,7 @@ def chunk_sides(matrix: Matrix, most: int) -> list[int]:
 @functools.lru_cache(maxsize=256)
 def _basis(size: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     """A row for each frequency."""
-    steps = torch.arange(size, dtype=torch.float64)
+    steps = torch.arange(size, dtype=torch.float64, device=device)
     basis = torch.cos(torch.outer(steps, steps + 0.5) * (math.pi / size)) * math.sqrt(2 / size)
-    basis[0] = math.sqrt(1 / size)
-    return basis.to(device, dtype)
+    basis[0].fill_(math.sqrt(1 / size))
+    return basis.to(dtype)

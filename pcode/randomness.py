@@ -73,14 +73,14 @@ class Draws:
             fractions = (self.integers(like.shape[1], np.uint64) >> 11) * 2.0**-53
         else:
             fractions = (self.integers(like.shape[1]) >> 8).astype(np.float32) * np.float32(2.0**-24)
-        return torch.from_numpy(fractions).to(like)
+        return _like(fractions, like)
 
     def normal(self, like: torch.Tensor) -> torch.Tensor:
         """Standard normal, with the shape, type and device of `like` (nodes × count)."""
         from scipy.special import ndtri
 
         fractions = ((self.integers(like.shape[1], np.uint64) >> 12) + 0.5) * 2.0**-52
-        return torch.from_numpy(ndtri(fractions)).to(like)
+        return _like(ndtri(fractions), like)
 
     def quick_normal(self, like: torch.Tensor) -> torch.Tensor:
         """Like `normal`, by Box and Muller's method in float32, which is several times as quick for long rows."""
@@ -91,14 +91,18 @@ class Draws:
             radius = np.sqrt(np.log((radius + 0.5) * np.float32(2.0**-32)) * -2)
             np.multiply(np.cos(angle), radius, out=row[..., :half])
             np.multiply(np.sin(angle, out=angle), radius, out=row[..., half:])
-        return torch.from_numpy(values[:, : like.shape[1]]).to(like)
+        return _like(values[:, : like.shape[1]], like)
 
     def student(self, like: torch.Tensor, degrees: float) -> torch.Tensor:
         """Student's t with so many degrees of freedom, by Bailey's polar method."""
         u, v = (((self.child(k).integers(like.shape[1], np.uint64) >> 12) + 0.5) * 2.0**-52 for k in (0, 1))
         radius = np.sqrt(degrees * np.expm1(np.log(u) * (-2 / degrees)))
-        return torch.from_numpy(radius * np.cos(2 * np.pi * v)).to(like)
+        return _like(radius * np.cos(2 * np.pi * v), like)
 
     def generators(self) -> list[np.random.Generator]:
         """A generator per node, for any other distribution. Slow for thousands of nodes."""
         return [self.key.child(int(node)).generator() for node in self.nodes]
+
+
+def _like(values: np.ndarray, like: torch.Tensor) -> torch.Tensor:
+    return torch.from_numpy(values).to(like, non_blocking=not like.is_cpu)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 Rows = torch.Tensor
@@ -63,6 +64,11 @@ def are_equal(a: torch.Tensor, b: torch.Tensor) -> bool:
 def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
     """Flat, and without a copy if contiguous. A lone entry is so at any stride, which `view` would refuse."""
     return tensor.contiguous().as_strided([tensor.numel()], [1]).view(torch.uint8)
+
+
+def to_device(values: torch.Tensor | np.ndarray, like: torch.Tensor) -> torch.Tensor:
+    """From the host to the device of `like`, without waiting for the work that is queued there."""
+    return torch.as_tensor(values).to(like.device, non_blocking=not like.is_cpu)
 
 
 def even_blocks(count: int, parts: int) -> list[range]:

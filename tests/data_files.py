@@ -181,7 +181,7 @@ def _write(path, content):
 @contextlib.contextmanager
 def mirror_of(folder):
     """Serve a folder on the loopback address. Gives its `url`, for --data_mirror, and the `requests` so far."""
-    requests = []
+    requests, faults = [], []  # each fault spoils one answer: a status, or "cut" for half a file
 
     class Handler(http.server.SimpleHTTPRequestHandler):
         def __init__(self, *arguments):
@@ -189,7 +189,14 @@ def mirror_of(folder):
 
         def do_GET(self):
             requests.append(self.path)
-            super().do_GET()
+            fault = faults.pop(0) if faults else None
+            if fault == "cut":
+                with self.send_head() as file:
+                    self.wfile.write(file.read(3))
+            elif fault:
+                self.send_error(fault)
+            else:
+                super().do_GET()
 
         def log_message(self, *arguments):
             pass
@@ -198,7 +205,7 @@ def mirror_of(folder):
         thread = threading.Thread(target=server.serve_forever, args=(0.01,))
         thread.start()
         try:
-            yield SimpleNamespace(url=f"http://127.0.0.1:{server.server_port}", requests=requests)
+            yield SimpleNamespace(url=f"http://127.0.0.1:{server.server_port}", requests=requests, faults=faults)
         finally:
             server.shutdown()
             thread.join()

@@ -86,12 +86,12 @@ class Run(ABC):
 
     def spent_budget(self) -> str | None:
         """The flag that allows no further step. Every rank must ask."""
-        settings, churn = self.plan.settings, self.network.churn
+        settings, clock, churn = self.plan.settings, self.network.clock, self.network.churn
         if self.step >= self.timeline.steps:
             return "num_epochs" if settings.stop_criteria == "epoch" else "num_iterations"
         if settings.max_bits and self.total_bits() >= settings.max_bits:
             return "max_bits"
-        if settings.max_simulated_time and self.simulated_time >= settings.max_simulated_time:
+        if settings.max_simulated_time and clock and clock.reading >= settings.max_simulated_time:
             return "max_simulated_time"
         return "availability" if churn and churn.is_over else None
 
@@ -194,7 +194,7 @@ class AlgorithmRun(Run):
             return _AS_IS
         self.oracle.is_online = churn.is_online
         offline = np.flatnonzero(~churn.is_online[self.network.nodes])
-        return frozen_rows([self.x, self.engine.buffers, self.algorithm], offline)
+        return frozen_rows([self.x, self.engine.buffers, self.oracle.scores, self.algorithm], offline)
 
 
 def assemble(plan: Plan, transport: Transport, hardware: Hardware, kind: Callable[..., Run] = AlgorithmRun) -> Run:

@@ -23,6 +23,8 @@ def conditions_of(settings: Settings, n: int, is_periodic: bool) -> Conditions:
         Conditions(**values).require_fit(n)
         for name, column in _devices(Path(settings.device_file), n).items():
             values[name] = tuple(np.where(np.isnan(column), values[name] or math.inf, column).tolist())
+        is_slowed = settings.stragglers or settings.compute_jitter
+        require(any(values["compute_time"]) or not is_slowed, "--stragglers and --compute_jitter need a compute_time.")
     return Conditions(**values, is_periodic=is_periodic)
 
 

@@ -3,12 +3,15 @@
 import functools
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from pcode.errors import log, require
+from pcode.build.plan import Plan
+from pcode.build.workload import build_problem
+from pcode.errors import log, require, silenced
 from pcode.parameters import Settings
 from pcode.problems.engines import Hardware
 from pcode.problems.generators import generators_restored
@@ -17,9 +20,35 @@ from pcode.stopwatch import Stopwatch
 from pcode.transport.environment import cores_of_this_rank, current_world
 from pcode.workers import Workers
 
+TINY = 2**22  # weights times samples in a step
+
 
 def uses_gpu(settings: Settings) -> bool:
     return settings.on_cuda and torch.cuda.is_available()
+
+
+def off_gpu_if_tiny(plan: Plan) -> Plan:
+    """A step that is all launches is quicker on the CPU. Any flag or model that asks for the GPU gets it."""
+    settings, given = plan.settings, plan.objects.get("problem")
+    is_asked = plan.given & {"on_cuda", "world", "tf32", "use_ipc", "n_sub_process"} or settings.backend == "nccl"
+    if is_asked or not uses_gpu(settings) or (given and any(each.is_cuda for each in given.model.parameters())):
+        return plan
+    with generators_restored(), silenced():
+        problem = build_problem(plan)
+    samples = len(problem.train) if settings.true_gradient else plan.topology.n * settings.node_batch_size
+    weights = sum(each.numel() for each in problem.model.parameters())
+    reuses_weights = problem.is_text or any(each.ndim > 2 for each in problem.model.parameters())
+    if reuses_weights or samples * weights > TINY:
+        return plan
+    log.info("This problem is so small that the CPU is used. --on_cuda True puts it on the GPU.")
+    return replace(plan, settings=settings.model_copy(update={"on_cuda": False}))
+
+
+def first_gpu(settings: Settings, n: int) -> int:
+    """That of this rank's rows."""
+    world = current_world()
+    nodes = even_blocks(n, world.size)[world.rank] or range(1)
+    return gpu_numbers(settings, nodes, world.local_rank, torch.cuda.device_count())[0][0]
 
 
 def device_flags(settings: Settings, processes: int) -> set[str]:
@@ -69,13 +98,27 @@ def computing_on(hardware: Hardware, tf32: bool) -> Iterator[None]:
     """The threads, random generators and torch's modes of a run. The caller's come back afterwards."""
     with generators_restored(), hardware.workers.running(), torch.no_grad(), ExitStack() as modes:
         if hardware.like.is_cuda:
-            cudnn: Any = torch.backends.cudnn
-            for operation in (cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul):
-                modes.callback(setattr, operation, "fp32_precision", operation.fp32_precision)
-                operation.fp32_precision = "tf32" if tf32 else "ieee"
-            modes.callback(setattr, cudnn, "deterministic", cudnn.deterministic)
-            cudnn.deterministic = True
+            for owner, name, value in _gpu_modes(tf32):
+                modes.callback(setattr, owner, name, getattr(owner, name))
+                setattr(owner, name, value)
         yield
+
+
+def device_record(like: torch.Tensor, tf32: bool) -> dict[str, Any]:
+    """For run.json."""
+    if not like.is_cuda:
+        return {"name": "cpu"}
+    name = torch.cuda.get_device_name(like.device) if torch.cuda.is_initialized() else "cuda"
+    return {"name": name, "tf32": tf32, "deterministic": True}
+
+
+def _gpu_modes(tf32: bool) -> list[tuple[Any, str, Any]]:
+    cudnn: Any = torch.backends.cudnn
+    repeatable = [(cudnn, "deterministic", True), (cudnn, "benchmark", False)]
+    if not hasattr(cudnn, "conv"):  # before torch 2.9
+        return [*repeatable, (cudnn, "allow_tf32", tf32), (torch.backends.cuda.matmul, "allow_tf32", tf32)]
+    operations = cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul
+    return [*repeatable, *((each, "fp32_precision", "tf32" if tf32 else "ieee") for each in operations)]
 
 
 def require_own_gpus(settings: Settings, n: int, processes: int) -> None:

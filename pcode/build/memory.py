@@ -1,6 +1,7 @@
 """Refusing a run that cannot fit, before the system kills it."""
 
 import os
+import sys
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -99,13 +100,15 @@ def _measured_copies(plan: Plan) -> tuple[float, float]:
 
 def host_memory() -> int:
     """The machine's, or the limit of its container or Slurm job."""
+    if not hasattr(os, "sysconf"):  # on Windows, no run is refused for its size
+        return sys.maxsize
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     groups = [Path("/")]
     with suppress(OSError):
-        own = Path(Path("/proc/self/cgroup").read_text().strip().rpartition(":")[2])
+        own = Path(Path("/proc/self/cgroup").read_text(encoding="utf-8").strip().rpartition(":")[2])
         groups += [own, *own.parents]
     for group in groups:
         for pattern in ("/sys/fs/cgroup{}/memory.max", "/sys/fs/cgroup/memory{}/memory.limit_in_bytes"):
             with suppress(OSError, ValueError):
-                limits.append(int(Path(pattern.format(group)).read_text()))
+                limits.append(int(Path(pattern.format(group)).read_text(encoding="utf-8")))
     return min(limits)

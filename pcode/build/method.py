@@ -76,6 +76,10 @@ class MethodPlan:
     def has_churn(self) -> bool:
         return has_churn(self.settings)
 
+    @property
+    def gossips_under_churn(self) -> bool:
+        return self.has_churn and self.settings.comm_algo != "all_reduce"
+
     @functools.cached_property
     def spells(self) -> np.ndarray | None:
         return spells_of(self.settings, self.topology.n)
@@ -297,6 +301,11 @@ def _require_churn_works(plan: MethodPlan) -> None:
     settings, topology, _ = plan.settings, plan.topology, plan.spells
     others = ", ".join(filter(takes_churn, algorithms))
     require(takes_churn(settings.optimizer), f"{settings.optimizer} has no rule for churn. Use one of: {others}.")
+    is_local_sgd = settings.optimizer == "sgd" and settings.local_step > 1
+    require(
+        settings.comm_algo != "all_reduce" or is_local_sgd or not plan.trait("uses_graph"),
+        "Under churn, --comm_algo all_reduce has a rule only for sgd with local steps. Use --optimizer all_reduce.",
+    )
     is_fixed = not (topology.changes or topology.is_directed)
     require(is_fixed, "Churn needs a fixed undirected graph, whose links do not fail.")
     require(not topology.is_signed, "Gossip with negative weights may diverge under churn. Use other weights.")

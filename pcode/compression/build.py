@@ -8,6 +8,7 @@ import torch
 from pcode.compression.base import Compressor, Uncompressed, compressors
 from pcode.compression.codec import Codec
 from pcode.compression.top_k import TopK, TopKCodec
+from pcode.compression.whole_rows import ScaledCodec
 from pcode.errors import log
 from pcode.rows import Layout
 
@@ -45,4 +46,4 @@ def codec_for_tensors(whole: Codec, layout: Layout, of: int) -> Codec:
 def _quickest(compressor: Compressor, layout: Layout, like: torch.Tensor) -> Codec:
     if type(compressor) is TopK and type(compressor.quantizer) is Uncompressed:
         return TopKCodec(compressor, layout, like)
-    return Codec(compressor, layout, like)
+    return (ScaledCodec if ScaledCodec.suits(compressor, layout, like) else Codec)(compressor, layout, like)

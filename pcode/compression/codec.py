@@ -16,7 +16,7 @@ from pcode.kernels.entries import difference
 from pcode.kernels.selection import take_rows
 from pcode.randomness import Draws, Key
 from pcode.registry import is_built_in
-from pcode.rows import Layout, Rows, is_wide
+from pcode.rows import Layout, Rows, is_wide, to_device
 from pcode.workers import Outcome, Workers
 
 LONG_ROW, BLOCK = 2**15, 2**20  # entries
@@ -130,9 +130,9 @@ class Codec:
             for place, row in enumerate(rows.tolist()):
                 self.add(target[row : row + 1], message[place : place + 1] if len(rows) > 1 else message, scale)
         else:
-            block = target[rows]
+            block = target[index := to_device(rows, target)]
             self.add(block, message, scale)
-            target[rows] = block
+            target[index] = block
 
     def verbatim(self, message: Message) -> Rows | None:
         """The rows that the message holds, if they need no decoding."""
@@ -148,7 +148,7 @@ class Codec:
         parts = [{name: next(arrived) for name in slots} for slots in self._slots]
         for i, ((each, size, _), fields) in enumerate(zip(self._tensors, parts, strict=True)):
             if self._unsent[i]:
-                fields |= {name: f.to(packed.device) for name, f in each.from_seed(size, draws.child(i)).items()}
+                fields |= {name: to_device(f, packed) for name, f in each.from_seed(size, draws.child(i)).items()}
             if not each.can_decode(fields, size):
                 raise DamagedMessage(f"A message holds impossible values for tensor {i}. Do all ranks run one model?")
         return Message(parts, draws)

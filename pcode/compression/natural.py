@@ -4,7 +4,7 @@ import torch
 from pcode.compression.base import Compressor, Fields, compressors
 from pcode.kernels.entries import cast
 from pcode.randomness import Draws
-from pcode.rows import Rows
+from pcode.rows import Rows, to_device
 
 
 @compressors.register("natural")
@@ -27,8 +27,8 @@ class Natural(Compressor):
     def encode(self, v: Rows, draws: Draws) -> Fields:
         # Each entry draws its top 16 bits, and the entries of a row share the others.
         words, low = draws.integers(v.shape[1] + 4, np.uint16), self.mantissa - 16
-        shared = torch.from_numpy(words[:, :4].copy().view(np.int64) & (2**low - 1)).to(v.device, self.integer)
-        carried = cast(torch.from_numpy(words[:, 4:]).to(v.device), self.integer)
+        shared = to_device(words[:, :4].copy().view(np.int64) & (2**low - 1), v).to(self.integer)
+        carried = cast(to_device(words[:, 4:], v), self.integer)
         torch.add(shared, carried, alpha=2**low, out=carried).add_(v.view(self.integer))
         return {"power": cast(carried.bitwise_right_shift_(self.mantissa), torch.int16).bitwise_and_(2**self.rest - 1)}
 

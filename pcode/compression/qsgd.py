@@ -34,6 +34,7 @@ class Qsgd(Compressor):
         self.bits = bits
         self.levels = 2**bits - 1
         self.unbiased = not is_biased
+        self.integer = next(kind for kind in _INTEGERS if 8 * kind.itemsize > bits + 1)  # holds a level
 
     def kappa(self, size: int) -> float:
         return min(size / self.levels**2, math.sqrt(size) / self.levels)
@@ -41,8 +42,7 @@ class Qsgd(Compressor):
     def encode(self, v: Rows, draws: Draws) -> Fields:
         norm = torch.linalg.vector_norm(v, dim=1, keepdim=True)
         v = v.double() if self.bits > 8 else v  # float32 would leave too few bits for the fraction
-        integer = next(kind for kind in _INTEGERS if 8 * kind.itemsize > self.bits + 1)
-        level = cast(rounded_at_random(v, norm, draws.integers(v.shape[1] + 1, np.int16), self.levels), integer)
+        level = cast(rounded_at_random(v, norm, draws.integers(v.shape[1] + 1, np.int16), self.levels), self.integer)
         return {"norm": norm, "level": level.clamp_(-self.levels, self.levels).add_(self.levels)}
 
     def decode(self, fields: Fields, size: int) -> Rows:

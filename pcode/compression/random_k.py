@@ -4,7 +4,7 @@ import torch
 from pcode.compression.base import Fields, compressors
 from pcode.compression.sparsifier import Sparsifier
 from pcode.randomness import Draws
-from pcode.rows import Rows
+from pcode.rows import Rows, to_device
 
 
 @compressors.register("compress_random_k")
@@ -22,7 +22,7 @@ class RandomK(Sparsifier):
         self._asked_to_scale = not is_biased
 
     def choose(self, v: Rows, k: int, draws: Draws) -> torch.Tensor:
-        return torch.from_numpy(random_places(v.shape[1], k, draws)).to(v.device)
+        return to_device(random_places(v.shape[1], k, draws), v)
 
     def from_seed(self, size: int, draws: Draws) -> Fields:
         return {"indices": torch.from_numpy(random_places(size, self.kept(size), draws))} if self.compact else {}

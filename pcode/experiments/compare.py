@@ -120,7 +120,8 @@ def _sweep_of(methods: Any, given: Flags, options: dict[str, Any], has_own_term:
         controls[ALL_REDUCE].flags.update(aggregator="mean")
     if "rejoin" in named:
         controls[SILENCE].flags.update(rejoin="keep")
-    if "byzantine_ids" in named:  # all-reduce takes no attack
+    lacks_rule = named & {"availability", "mean_online"} and controls[ALL_REDUCE].flags["optimizer"] == "sgd"
+    if "byzantine_ids" in named or lacks_rule:  # all-reduce takes no attack, and no proximal step under churn
         del controls[ALL_REDUCE]
     controls = {label: method for label, method in controls.items() if label not in chosen}
     search = _without(canonical(section(stored.tune, "search")), fixed)

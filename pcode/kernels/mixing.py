@@ -6,7 +6,7 @@ from scipy import sparse
 
 from pcode.kernels.compiler import compiler
 from pcode.kernels.dispatch import Kernel, torch_fuses
-from pcode.rows import Rows, is_wide
+from pcode.rows import Rows, is_wide, to_device
 
 
 class SparseMatrix:
@@ -16,6 +16,14 @@ class SparseMatrix:
         self.csr, self.shape = csr, csr.shape
         self.arrays = csr.indptr.astype(np.int64), csr.indices.astype(np.int64), csr.data.astype(np.float64)
         self._slots: dict[tuple, list[tuple[torch.Tensor, ...]]] = {}
+        self._on_device: dict[tuple, tuple[torch.Tensor, ...]] = {}
+
+    def on_device(self, like: Rows) -> tuple[torch.Tensor, ...]:
+        if (like.dtype, like.device) not in self._on_device:
+            starts, columns, weights = map(torch.from_numpy, self.arrays)
+            placed = starts[:-1], columns, weights.to(like.dtype)
+            self._on_device[like.dtype, like.device] = tuple(to_device(each, like) for each in placed)
+        return self._on_device[like.dtype, like.device]
 
     def slots(self, like: Rows) -> list[tuple[torch.Tensor, ...]]:
         """The rows, columns and weights of every row's first term, then of every second term, and so on."""
@@ -33,7 +41,10 @@ class SparseMatrix:
 
 @Kernel
 def product(z: Rows, matrix: SparseMatrix) -> Rows:
-    """MZ. A slot at a time takes few launches on a GPU, and no atomic adds."""
+    """MZ."""
+    if z.is_cuda:  # one kernel, which adds each row's terms in order, as torch's sparse product does not promise
+        starts, columns, weights = matrix.on_device(z)
+        return torch.nn.functional.embedding_bag(columns, z, starts, mode="sum", per_sample_weights=weights)
     result = z.new_zeros(matrix.shape[0], z.shape[1])
     for rows, columns, weights in matrix.slots(z):
         result[rows] += z[columns] * weights
@@ -80,6 +91,8 @@ def _add_at(target: torch.Tensor, places: torch.Tensor, values: torch.Tensor) ->
 @Kernel
 def ordered_sum(rows: Rows) -> Rows:
     """The sum as one row, added from the first row to the last whatever the width."""
+    if rows.is_cuda:  # in another order, for one kernel in place of n
+        return rows.sum(dim=0, keepdim=True)
     total = rows[:1].clone()
     for row in rows[1:]:
         total += row

@@ -6,7 +6,7 @@ import torch
 from pcode.kernels.compiler import compiler
 from pcode.kernels.dispatch import Kernel
 from pcode.kernels.entries import NUMPY_TYPES
-from pcode.rows import Rows
+from pcode.rows import Rows, to_device
 
 Entries = tuple[torch.Tensor, torch.Tensor]  # values, and their positions within their tensors
 _NO_INDICES, _ALL_ROWS = np.empty((0, 0), np.int64), np.empty(0, np.int64)
@@ -19,6 +19,16 @@ class Quota:
         self.sizes, self.counts, self.width, self.total = sizes, counts, sum(sizes), sum(counts)
         # The last row is where the search for each tensor's threshold begins, which affects its speed alone.
         self.table = np.array([sizes, counts, [0] * len(sizes)])
+        self._on_device: dict[torch.device, list[torch.Tensor]] = {}
+
+    def on_device(self, like: Rows) -> list[torch.Tensor]:
+        """Each entry's tensor; the first k places of each tensor; and where the tensor of each such place starts."""
+        if like.device not in self._on_device:
+            owners = np.repeat(np.arange(len(self.sizes), dtype=np.int32), self.sizes)
+            starts = np.repeat(np.cumsum(self.sizes) - self.sizes, self.counts)
+            places = starts + np.concatenate([np.arange(count) for count in self.counts])
+            self._on_device[like.device] = [to_device(each, like) for each in (owners, places, starts)]
+        return self._on_device[like.device]
 
 
 @Kernel
@@ -28,6 +38,12 @@ def top_k(z: Rows, minus: Rows | None, quota: Quota) -> Entries:
     # Magnitudes order as their bit patterns do, and integers have no NaN to upset the count.
     patterns = v.view(torch.int64 if v.dtype == torch.float64 else torch.int32)
     keys, values, indices = patterns & torch.iinfo(patterns.dtype).max, [], []
+    if v.is_cuda and len(quota.sizes) > 1:  # three sorts, however many tensors there are
+        owners, places, starts = quota.on_device(v)
+        order = keys.sort(dim=1, descending=True, stable=True).indices
+        by_tensor = owners[order].sort(dim=1, stable=True).indices
+        columns = order.gather(1, by_tensor.index_select(1, places)).sort(dim=1).values
+        return v.gather(1, columns), columns - starts
     for own, own_keys, k in zip(v.split(quota.sizes, 1), keys.split(quota.sizes, 1), quota.counts, strict=True):
         indices.append(own_keys.sort(dim=1, descending=True, stable=True).indices[:, :k].sort(dim=1).values)
         values.append(own.gather(1, indices[-1]))
@@ -50,12 +66,11 @@ def _top_k(z: Rows, minus: Rows | None, quota: Quota) -> Entries:
 @Kernel
 def add_entries(target: Rows, entries: Entries, quota: Quota, scale: float, rows: np.ndarray | None) -> None:
     """Add scale times each value at its position, in these rows or in all. Positions must be distinct, and in range."""
-    block, values = target if rows is None else target[rows], entries[0] if scale == 1 else scale * entries[0]
-    pieces = block.split(quota.sizes, 1), entries[1].split(quota.counts, 1), values.split(quota.counts, 1)
-    for own, places, addends in zip(*pieces, strict=True):
-        own.scatter_add_(1, places, addends)
-    if rows is not None:
-        target[rows] = block
+    index = None if rows is None else to_device(rows, target)
+    block, values = target if index is None else target[index], entries[0] if scale == 1 else scale * entries[0]
+    block.scatter_add_(1, entries[1] + quota.on_device(block)[2], values)
+    if index is not None:
+        target[index] = block
 
 
 def _fit_target(target: Rows, entries: Entries, quota: Quota, scale: float, rows: np.ndarray | None) -> bool:
@@ -85,7 +100,7 @@ def _approach(target: Rows, z: Rows, quota: Quota) -> None:
 
 @Kernel
 def take_rows(field: torch.Tensor, rows: slice | np.ndarray) -> torch.Tensor:
-    return field[rows]
+    return field[rows if isinstance(rows, slice) else to_device(rows, field)]
 
 
 @take_rows.tuned(when=lambda field, rows: isinstance(rows, np.ndarray) and field.dtype in NUMPY_TYPES)

@@ -1,5 +1,6 @@
 """Nodes that leave and return: who is online, the graph among them, and what a node is sent on its return."""
 
+import copy
 import math
 from typing import Any
 
@@ -21,7 +22,9 @@ class Churn:
         assert wiring.clock
         self._wiring, self._clock, self._table = wiring, wiring.clock, wiring.table
         self._availability, self._rejoins_neighbours = availability, rejoins_neighbours
-        self.is_online = self._was_online = availability.online(availability.first_with_anyone(0.0))
+        ahead = copy.deepcopy(availability)  # since it cannot go back in time
+        self.is_online = self._was_online = ahead.online(ahead.first_with_anyone(0.0))
+        self.has_jumped = False  # over a time when all nodes were offline
         self._copies: list[ResyncedCopy] = []
         self._missed: list[np.ndarray] = []  # for each copy and entry (i, j): whether i has missed an update of j's
         self._graph: Topology | None = None
@@ -29,7 +32,14 @@ class Churn:
     @property
     def is_over(self) -> bool:
         """Whether no node will ever be online again."""
-        return math.isinf(self._availability.first_with_anyone(float(self._clock.times.max())))
+        return math.isinf(self._availability.first_with_anyone(self._clock.reading))
+
+    @property
+    def stops_time(self) -> bool:
+        """Whether only messages take time, and no two online nodes are linked. Then no node can ever return."""
+        if self._clock.runs_in_silence:
+            return False
+        return self.is_online.sum() == 1 or not (self._table.topology.is_complete or self.graph.n_links)
 
     @property
     def returning(self) -> np.ndarray:
@@ -44,19 +54,19 @@ class Churn:
         return self._graph or whole
 
     def begin_step(self, x: Rows) -> None:
-        before = float(self._clock.times.max())
-        now = self._availability.first_with_anyone(before)
+        now = self._availability.first_with_anyone(self._clock.reading)
+        self.has_jumped = now > self._clock.reading
         self._was_online, self.is_online = self.is_online, self._availability.online(now)
         self._clock.is_online = self.is_online
         has_changed = not np.array_equal(self._was_online, self.is_online)
-        if has_changed or now > before:
-            self._clock.times[:] = now
+        if has_changed or self.has_jumped:
+            self._clock.times[:] = now if self.has_jumped else self._clock.times.max()
         if has_changed:
             self._graph = None
             if self._rejoins_neighbours:
                 self._take_mean_of_neighbours(x)
-            for copy, missed in zip(self._copies, self._missed, strict=True):
-                self._resend(copy, missed)
+            for public, missed in zip(self._copies, self._missed, strict=True):
+                self._resend(public, missed)
 
     def hand_over(self, tensors: list[torch.Tensor]) -> None:
         """The first node that was online sends its rows of these to those that return. Integers travel free."""
@@ -72,12 +82,12 @@ class Churn:
         for target, rows in (*zip(sent, known, strict=True), *counts) if len(own) else ():
             target[own] = rows[place].clone()
 
-    def keep_in_step(self, copy: "ResyncedCopy") -> None:
-        self._copies.append(copy)
+    def keep_in_step(self, public: "ResyncedCopy") -> None:
+        self._copies.append(public)
         self._missed.append(np.zeros(len(self._table.node), dtype=bool))
 
-    def note_update(self, copy: "ResyncedCopy", senders: np.ndarray) -> None:
-        self._missed[self._copies.index(copy)] |= senders[self._table.peer] & ~self.is_online[self._table.node]
+    def note_update(self, public: "ResyncedCopy", senders: np.ndarray) -> None:
+        self._missed[self._copies.index(public)] |= senders[self._table.peer] & ~self.is_online[self._table.node]
 
     def state(self) -> dict[str, Any]:
         return {"online": self.is_online.tolist(), "missed": [np.flatnonzero(each).tolist() for each in self._missed]}
@@ -96,10 +106,10 @@ class Churn:
                 shared_on(self._halo_of(one_way(self._table.n, node[is_sent], peer[is_sent])), self._wiring, x).mixed
             )
 
-    def _resend(self, copy: "ResyncedCopy", missed: np.ndarray) -> None:
+    def _resend(self, public: "ResyncedCopy", missed: np.ndarray) -> None:
         node, peer = self._table.node, self._table.peer
         if (is_sent := missed & self.is_online[node] & self.is_online[peer]).any():
-            copy.resend(self._halo_of(one_way(self._table.n, node[is_sent], peer[is_sent])))
+            public.resend(self._halo_of(one_way(self._table.n, node[is_sent], peer[is_sent])))
             missed[is_sent] = False
 
     def _halo_of(self, graph: Topology) -> Halo:

@@ -90,6 +90,15 @@ class Clock:
         self._round: list[Due] | None = None
         self._is_in_background = False
 
+    @property
+    def reading(self) -> float:
+        """The time to compare with one that a user gave. Ten steps of 0.1 s add up to a hair less than 1."""
+        return float(self.times.max()) * (1 + 1e-12)
+
+    @property
+    def runs_in_silence(self) -> bool:
+        return self._conditions.is_periodic or bool((self._compute_time * self.is_online).any())
+
     def begin_step(self, step: int) -> None:
         self._step, self._draws_made = step, 0
 

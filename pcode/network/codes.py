@@ -11,7 +11,7 @@ from pcode.compression.chunks import ChunkTopK
 from pcode.compression.codec import Codec, Message
 from pcode.compression.sparsifier import Sparsifier
 from pcode.randomness import Draws
-from pcode.rows import Rows
+from pcode.rows import Rows, to_device
 
 
 class BareSign(Compressor):
@@ -70,7 +70,7 @@ class Noisy(Codec):
 
     def add(self, target: Rows, message: Message, scale: float = 1.0, rows: np.ndarray | None = None) -> None:
         self.clean.add(target, _without_noise(message), scale, rows)
-        target[slice(None) if rows is None else rows] += scale * message.parts[-1]["noise"]
+        target[slice(None) if rows is None else to_device(rows, target)] += scale * message.parts[-1]["noise"]
 
     def kept(self, message: Message) -> torch.Tensor:
         return self.clean.kept(_without_noise(message))

@@ -11,11 +11,12 @@ from pcode.compression.codec import Codec, Message
 from pcode.compression.random_k import RandomK, random_places
 from pcode.compression.wire import Slot, WireFormat
 from pcode.kernels.mixing import add_at
+from pcode.kernels.selection import take_rows
 from pcode.network.codes import Noisy, uniform_noise
 from pcode.network.courier import Courier
 from pcode.network.wiring import Wiring
 from pcode.randomness import Draws
-from pcode.rows import Rows
+from pcode.rows import Rows, to_device
 
 Arrived = list[tuple[np.ndarray, Message]]  # each message with the rows that it is for
 LinkRows = torch.Tensor  # a row for each end (i, j) of some links, held by node i; in the order of i, then j
@@ -32,7 +33,7 @@ class Links:
         self._wiring, self._entries, self._all_weights = wiring, entries, weights
         self._courier, self._like = Courier(wiring, entries), wiring.codec.like
         self.node, self.peer = self._courier.node, self._courier.peer
-        self.owner = torch.as_tensor(self.node - wiring.block.start, device=self._like.device)
+        self.owner = to_device(self.node - wiring.block.start, self._like)
 
     def __len__(self) -> int:
         return len(self.node)
@@ -42,7 +43,7 @@ class Links:
 
     @cached_property
     def index(self) -> torch.Tensor:
-        return torch.as_tensor(self._courier.own - self._courier.first_of_rank, device=self._like.device)
+        return to_device(self._courier.own - self._courier.first_of_rank, self._like)
 
     @cached_property
     def weights(self) -> LinkRows:
@@ -82,7 +83,7 @@ class Links:
         if same_entries and codec.is_sparsifier:
             arrived = self._deliver(clean, message, theirs, side=-1)
             for rows, chosen in arrived:
-                _replace(message, rows, clean.encode_at(z[rows], chosen, _of(draws, rows)))
+                _replace(message, rows, clean.encode_at(take_rows(z, rows), chosen, _of(draws, rows)))
             arrived += self._deliver(clean, message, draws, side=1)  # positions from the seed are the receiver's own
         else:
             arrived = self._deliver(clean, message, theirs)
@@ -93,9 +94,9 @@ class Links:
         """Each node sends the same C(z_i) on all its links. Returns C(z_j) − z_i, with any noise on both terms."""
         codec, (senders, rows) = self._wiring.codec_for(None), np.unique(self.node, return_inverse=True)
         clean, draws = codec.clean if isinstance(codec, Noisy) else codec, self._wiring.draws(senders)
-        message, own = self._encode(clean, z[senders - self._wiring.block.start], draws), z[self.owner]
+        message, own = self._encode(clean, take_rows(z, senders - self._wiring.block.start), draws), z[self.owner]
         if isinstance(codec, Noisy) and len(self):
-            own += codec.noise_on(message, draws)[rows]
+            own += take_rows(codec.noise_on(message, draws), rows)
         theirs = Draws(draws.key, self.peer)
         return self._as_read(self._decoded(codec, self._deliver(clean, message[rows], theirs), theirs)).sub_(own)
 
@@ -119,7 +120,7 @@ class Links:
         arrived = self._courier.carry(lambda rows: wire.pack([field[rows] for field in fields]), wire.n_bytes, side)
         sources, (rows, heard) = np.arange(len(self)), self._courier.near(side)
         sources[rows] = heard
-        order = torch.as_tensor(sources, device=self._like.device)
+        order = to_device(sources, self._like)
         received = [field.index_select(0, order) for field in fields]
         for rows, packed in arrived:
             for field, values in zip(received, wire.unpack(packed), strict=True):
@@ -145,7 +146,7 @@ class Links:
         return values
 
     def _column(self, values: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(values[:, None]).to(self._like)
+        return to_device(values[:, None], self._like).to(self._like.dtype)
 
 
 def _of(draws: Draws, rows: np.ndarray) -> Draws:
@@ -155,7 +156,7 @@ def _of(draws: Draws, rows: np.ndarray) -> Draws:
 def _replace(message: Message, rows: np.ndarray, by: Message) -> None:
     for fields, new in zip(message.parts, by.parts, strict=True):
         for name, field in fields.items():
-            field[rows] = new[name]
+            field[to_device(rows, field)] = new[name]
 
 
 @dataclass(frozen=True)
@@ -283,4 +284,4 @@ class Masks:
             tensors = enumerate(zip(layout.sizes, self._counts, layout.columns, strict=True))
             each = [random_places(m, k, Draws(draws.key.child(i), numbers)) + at.start for i, (m, k, at) in tensors]
             places = np.concatenate(each, axis=1)[rows]
-        return torch.from_numpy(places).to(self._wiring.codec.like.device)
+        return to_device(places, self._wiring.codec.like)

@@ -31,7 +31,7 @@ from pcode.network.turns import Turns
 from pcode.network.wiring import Wiring
 from pcode.randomness import Draws, Key
 from pcode.registry import call_with
-from pcode.rows import Layout, Rows
+from pcode.rows import Layout, Rows, to_device
 from pcode.topology.base import Complete, Topology
 
 
@@ -101,7 +101,7 @@ class Network:
         """How many neighbours each node hears in this iteration's graph, as a column."""
         graph = self._graphs.graph()
         degrees = np.diff(graph.adjacency.indptr) if graph.is_directed else graph.degrees
-        return torch.from_numpy(degrees[self.nodes, None]).to(self._wiring.codec.like)
+        return self._column(degrees)
 
     @property
     def eigenvalues(self) -> torch.Tensor:
@@ -202,10 +202,10 @@ class Network:
         self._require_no_attack()
         return Turns(self._wiring)
 
-    def periods(self, length: float, work: int) -> Periods:
-        """For methods whose nodes send at set times, and take `work` gradients on receiving."""
+    def periods(self, length: float) -> Periods:
+        """For methods whose nodes send at set times, and work on what they receive."""
         self._require_no_attack()
-        return Periods(self._wiring, self._graphs, self.churn, length, work)
+        return Periods(self._wiring, self._graphs, self.churn, length)
 
     def compressor_of(self, tensors: Iterable[int]) -> Codec:
         """For `using`: the run's compressor, for rows that hold only these tensors."""
@@ -228,7 +228,7 @@ class Network:
         """1 − W_ii in this iteration's graph, as a column."""
         graph = self._graphs.graph()
         diagonal = np.full(graph.n, 1 / graph.n) if graph.is_complete else graph.weights.diagonal()
-        return torch.from_numpy(1 - diagonal[self.nodes, None]).to(self._wiring.codec.like)
+        return self._column(1 - diagonal)
 
     def agree_on(self, x: Rows) -> bool:
         """Whether all nodes hold the same row. For setting up: it is not counted."""
@@ -275,6 +275,10 @@ class Network:
     @cached_property
     def _everyone(self) -> Halo:
         return Halo(Complete(self.n), self._post.blocks, self._post.transport.rank)
+
+    def _column(self, of_all: np.ndarray) -> Rows:
+        like = self._wiring.codec.like
+        return to_device(of_all[self.nodes, None], like).to(like.dtype)
 
     def _keeps(self, using: Codec | None) -> bool:
         """Whether a message may hold the very rows that it was made from, which the caller is free to change."""

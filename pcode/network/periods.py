@@ -19,18 +19,18 @@ Received = tuple[Rows, int]  # a row and its age
 class Periods:
     """Node i sends at i/n of each period. A busy node keeps only the newest arrival. It needs one process."""
 
-    def __init__(self, wiring: Wiring, graphs: GraphSequence, churn: Churn | None, length: float, work: int) -> None:
-        self._wiring, self._graphs, self._churn, self._length, self._work = wiring, graphs, churn, length, work
+    def __init__(self, wiring: Wiring, graphs: GraphSequence, churn: Churn | None, length: float) -> None:
+        self._wiring, self._graphs, self._churn, self._length = wiring, graphs, churn, length
         # A heap of (time, kind, a number that orders equals, node, what it has received).
         self._events: list[tuple[float, int, int, int, Received | None]] = []
         self._count = 0
         self._waiting: dict[int, Received | None] = {}  # an entry for each busy node
 
-    def next(self, x: Rows, ages: Sequence[int]) -> Iterator[tuple[int, Rows, int]]:
-        """One period. As each node ends its work, yields it with the row and the age that it worked on."""
+    def next(self, x: Rows, ages: Sequence[int], work: int) -> Iterator[tuple[int, Rows, int]]:
+        """One period. Yields each node as it ends `work` gradients, with the row and the age that it worked on."""
         clock, n = self._wiring.clock, self._wiring.table.n
         assert clock
-        start, durations = float(clock.times.max()), sum(clock.durations() for _ in range(self._work)) * np.ones(n)
+        start, durations = float(clock.times.max()), sum(clock.durations() for _ in range(work)) * np.ones(n)
         self._drop_offline()
         entries = self._links_of_senders()
         for node in entries:
@@ -69,6 +69,6 @@ class Periods:
 
     def _drop_offline(self) -> None:
         if self._churn:
-            is_online = self._churn.is_online
+            is_online = self._churn.is_online & (not self._churn.has_jumped)
             self._events = sorted(event for event in self._events if is_online[event[3]])
             self._waiting = {node: received for node, received in self._waiting.items() if is_online[node]}

@@ -8,6 +8,7 @@ from pcode.errors import log, require
 from pcode.network import Network
 from pcode.optim.all_reduce.dgc import Dgc
 from pcode.optim.all_reduce.streaming_diloco import StreamingDiloco
+from pcode.optim.asynchronous.ad_psgd import AdPsgd
 from pcode.optim.auto import Scales
 from pcode.optim.base import Algorithm, Method
 from pcode.optim.corrected.d2_w import D2
@@ -143,6 +144,8 @@ def _of_steps(algorithm: Algorithm, network: Network) -> None:
         case DiCs(alpha=alpha) | DiCsSvrg(alpha=alpha):
             _warn_if_zero(alpha, "alpha", "no gradient step is taken")
             log.info("di_cs steps by --alpha. Neither --lr nor its schedule has any effect.")
+        case AdPsgd(sleep_compute=True) if not (network.clock and network.clock.runs_in_silence):
+            log.warning("--sleep_compute acts only with a --compute_time.")
         case Fspda(gamma=gamma):
             log.info("fspda pulls neighbours together by γ/2 = %g.", gamma / 2)
         case Detag(gossip_eta=float(eta)) if (norm := residual(network.topology, algorithm.rounds, eta)) >= 1:
@@ -190,6 +193,8 @@ def _of_compression(algorithm: Algorithm, network: Network) -> None:
                 "--outer_momentum %g can turn into oscillation. Try 0.5.",
                 *(network.quality, nu),
             )
+        case StreamingDiloco(error_feedback=False) if network.quality == 1:
+            log.warning("--error_feedback acts only with a --comm_op.")
         case FsppdEf(code=code) if caution := code.compressors[0].caution(code.layout.sizes):
             log.warning("%s", caution)
         case TicopdOnLinks(shared_mask=True) if not network.sparsifies:

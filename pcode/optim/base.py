@@ -16,7 +16,7 @@ from pcode.registry import Factory, Registry, arguments_of, call_with, is_built_
 from pcode.rows import Rate, Rows
 
 # What a variant may depend on besides flags: the graph, a non-smooth term, attackers or an aggregator, and churn.
-CIRCUMSTANCES = ("topology", "is_composite", "is_byzantine", "has_churn")
+CIRCUMSTANCES = ("topology", "is_composite", "is_byzantine", "gossips_under_churn")
 
 
 class Method(Configurable):

@@ -14,6 +14,7 @@ from torch.utils.data import ConcatDataset, Dataset, TensorDataset
 
 from pcode.errors import InputError, require
 from pcode.kernels.layers import normalised_pixels
+from pcode.rows import to_device
 
 Batch = tuple[Any, Any]  # inputs and targets: tensors, or tuples of tensors
 LABELS = "labels"  # the key of the targets in a batch that is a dict
@@ -58,8 +59,14 @@ class TensorSamples(Samples):
         return len(self.targets)
 
     def take(self, indices: np.ndarray) -> Batch:
-        index = torch.from_numpy(indices)
+        index = torch.from_numpy(indices) if self.inputs.is_cpu else to_device(indices, self.inputs)
         return self.inputs.index_select(0, index), self.targets.index_select(0, index)
+
+    def moved_to(self, device: torch.device) -> "TensorSamples":
+        """A copy that serves only `take`, whose batches are then made on that device."""
+        twin = copy.copy(self)
+        twin.inputs, twin.targets = self.inputs.to(device), self.targets.to(device)
+        return twin
 
     @property
     def labels(self) -> np.ndarray:
@@ -69,6 +76,8 @@ class TensorSamples(Samples):
 class PixelSamples(TensorSamples):
     """Images kept as bytes (count × channels × height × width), and normalised a batch at a time."""
 
+    _on_device: torch.Tensor  # the scale and the shift
+
     def __init__(
         self, pixels: torch.Tensor, targets: torch.Tensor, mean: Sequence[float], deviation: Sequence[float]
     ) -> None:
@@ -77,8 +86,16 @@ class PixelSamples(TensorSamples):
         self._scale, self._shift = 1 / (255 * spread), -centre / spread
 
     def take(self, indices: np.ndarray) -> Batch:
+        if not self.inputs.is_cpu:
+            (pixels, targets), (scale, shift) = super().take(indices), self._on_device
+            return pixels.float().mul_(scale).add_(shift), targets
         images = normalised_pixels(self.inputs.numpy(), indices, self._scale, self._shift)
         return torch.from_numpy(images), torch.from_numpy(self.targets.numpy()[indices])
+
+    def moved_to(self, device: torch.device) -> TensorSamples:
+        twin = super().moved_to(device)
+        vars(twin)["_on_device"] = torch.from_numpy(np.stack([self._scale, self._shift]))[..., None, None].to(device)
+        return twin
 
     def scaled(self, factor: float, is_raw: bool) -> "PixelSamples":
         """Times a factor, and if `is_raw` from the stored bytes."""

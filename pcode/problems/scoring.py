@@ -31,6 +31,7 @@ class Scorer:
     estimates_gradients: bool = True  # whether a subset may give a gradient's norm, which it overstates
     nonsmooth: Nonsmooth | None = None
     held: np.ndarray | None = None  # the training samples that count, unless all do
+    weights: np.ndarray | None = None  # of each training sample in the objective and its gradient, unless they are even
 
     def __call__(self, x: Rows, buffers: Buffers, first: int | None = None) -> Scores:
         """A column of scores for each row of `x`: the nodes' from `first` on, or a lone model. Nothing is changed."""
@@ -47,7 +48,7 @@ class Scorer:
             if samples is None:
                 continue
             means, gradients = self._means(x, _copy(buffers), samples, first)
-            found = {"loss": means["loss"], "objective": means["loss"] + penalty, **means}
+            found = {"loss": means["loss"], "objective": means.pop("objective", means["loss"]) + penalty, **means}
             if problem.is_text or LOG_PERPLEXITY in found:
                 found["ppl"] = found.pop(LOG_PERPLEXITY, means["loss"]).exp()
             if gradients is not None and regularising is not None:
@@ -78,21 +79,34 @@ class Scorer:
         sums: Scores = {}
         weights: dict[str, float] = {}
         generators = GlobalGenerators.all()
-        for number, indices in enumerate(self._chunks(samples)):
+        for number, (indices, factor) in enumerate(self._weighed_chunks(samples)):
             # A Dataset may transform its samples at random.
             with generators.seeded(number) if samples.runs_user_code else nullcontext():
                 batch, count = self.engine.scoring_batch(samples, indices)
             found = self.engine.measure(x, buffers, batch, room, first)
             weight, counted = (float(found.pop(name)[0]) if name in found else count for name in (WEIGHT, COUNT))
+            found |= {} if factor is None else {"objective": found["loss"]}
+            shares = {"loss": weight, "objective": weight * (factor or 1)}
             for name, values in found.items():
-                share = weight if name == "loss" else counted
+                share = shares.get(name, counted)
                 sums[name] = sums.get(name, 0) + share * values.double().cpu()
                 weights[name] = weights.get(name, 0) + share
             if total is not None and room is not None:
-                total.add_(room, alpha=weight)
-        weights["loss"] /= self._size(samples) if self.engine.sums_loss else 1
+                total.add_(room, alpha=shares["objective"])
+        for name in weights.keys() & {"loss", "objective"}:
+            weights[name] /= self._size(samples) if self.engine.sums_loss else 1
         means = {name: values / weights[name] for name, values in sums.items()}
-        return means, None if total is None else total.div_(weights["loss"])
+        return means, None if total is None else total.div_(weights.get("objective", weights["loss"]))
+
+    def _weighed_chunks(self, samples: Samples) -> Iterator[tuple[np.ndarray, float | None]]:
+        if self.weights is None or samples is not self.engine.problem.train:
+            yield from ((indices, None) for indices in self._chunks(samples))
+            return
+        chosen = np.concatenate(list(self._chunks(samples)))
+        for weight in np.unique(self.weights[chosen]):
+            alike = chosen[self.weights[chosen] == weight]
+            for indices in np.split(alike, range(self.chunk_size, len(alike), self.chunk_size)):
+                yield indices, float(weight) * len(samples)
 
     def _size(self, samples: Samples) -> int:
         return len(self.held) if self.held is not None and samples is self.engine.problem.train else len(samples)

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from pcode.build.devices import uses_gpu
+from pcode.build.devices import first_gpu, uses_gpu
 from pcode.build.memory import require_room_for_draft
 from pcode.build.plan import Plan, announce_unused, check_parts, make_plan
 from pcode.errors import require
@@ -76,7 +76,8 @@ def transport_for(plan: Plan) -> Transport:
     if settings.processes == 1:
         return Transport()
     is_cuda_aware = settings.use_ipc and settings.comm_device == "cuda" and uses_gpu(settings)
-    return connect(settings.backend, is_cuda_aware, settings.timeout)
+    gpu = first_gpu(settings, plan.topology.n) if settings.backend == "nccl" and uses_gpu(settings) else None
+    return connect(settings.backend, is_cuda_aware, settings.timeout, gpu)
 
 
 def dry_run(plan: Plan) -> Result:

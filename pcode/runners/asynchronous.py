@@ -84,8 +84,9 @@ class FreeLoop(Loop):
         run, peers, start = self._run, self._peers, time.perf_counter()
         self._last = 1 if run.step == 0 else min(evaluation, self._outputs.next_duty(logs_progress=False))
         self._reports, self._is_paused = self._transport.share(self._report()), False
+        if sum(each.turns for each in self._reports) >= self._last * run.network.n:  # taken before the last pause came
+            self._reached, self._is_paused = self._last, True
         with peers.answering():
-            self._report_to_rank_0(is_news=False)
             while not self._is_paused:
                 self._take_turn()
                 self._report_to_rank_0()
@@ -116,11 +117,11 @@ class FreeLoop(Loop):
         turns = sum(self._method.turns.taken[self._block.start : self._block.stop])
         return Report(turns, int(run.network.meter.bits.sum()), self.asked_to_stop or has_diverged or is_due)
 
-    def _report_to_rank_0(self, is_news: bool = True) -> None:
+    def _report_to_rank_0(self) -> None:
         with self._peers.lock:
             if self._transport.rank == 0:
                 self._hear(0, self._report())
-            elif is_news:
+            else:
                 self._peers.tell(0, self._report())
 
     def _hear(self, rank: int, note: Any) -> None:

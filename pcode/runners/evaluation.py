@@ -46,6 +46,8 @@ class Evaluator:
         self.scorer = Scorer(run.engine, regulariser, size, settings.eval_grad, subset, optimum)
         held = None if weights.all() else np.flatnonzero(weights)
         self.scorer = replace(self.scorer, nonsmooth=run.oracle.nonsmooth, held=held)
+        if self._is_on and np.ptp(run.engine.shards.sizes) > 1:
+            self.scorer = _for_unequal_shards(self.scorer, weights)
         # What scores the average model and the nodes' before the last evaluation.
         self._interim = self.scorer, self.scorer
         if self.is_quick:
@@ -162,6 +164,20 @@ class Evaluator:
         shares = self._share({name: values.double().cpu().numpy() for name, values in scores.items()})
         counted = slice(None) if self._run.network.counted is None else self._run.network.counted
         return {name: np.concatenate([share[name] for share in shares])[counted] for name in scores}
+
+
+def _for_unequal_shards(scorer: Scorer, weights: np.ndarray) -> Scorer:
+    """Data that comes divided keeps the pooled objective with which it was released, and says so."""
+    sizes = scorer.engine.shards.sizes
+    if not scorer.engine.problem.shard_sizes:
+        return replace(scorer, weights=weights)
+    if sizes.max() > 1.5 * sizes.min():
+        log.warning(
+            "The shards hold %d to %d samples. The methods weigh all nodes alike, but train_objective and "
+            "train_grad_norm weigh all samples alike, so they need not be least at the optimum.",
+            *(sizes.min(), sizes.max()),
+        )
+    return scorer
 
 
 def mean_buffers(run: Run) -> Buffers:

@@ -3,10 +3,12 @@
 import base64
 import json
 import os
+import secrets
 import shutil
 import sys
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +79,9 @@ def launch(plan: Plan, placement: Placement, folder: Path | None, watcher: Watch
         prefix=".pcode-", dir=None if placement.is_local or not collect else "."
     ) as scratch:
         parameters = Path(scratch, "parameters.safetensors").resolve() if collect else None
+        stop_file = (folder or Path(scratch)).resolve() / f".stop-{secrets.token_hex(4)}"
         order = {
+            "stop_file": str(stop_file),
             "values": _portable(plan),
             "used": sorted(plan.used),
             "folder": folder and str(folder.resolve()),
@@ -91,7 +95,7 @@ def launch(plan: Plan, placement: Placement, folder: Path | None, watcher: Watch
             base64.urlsafe_b64encode(json.dumps(order).encode()).decode(),
         ]
         for restarts_left in range(settings.max_restarts, -1, -1):
-            outcome = _follow(Job(placement, program), watcher)
+            outcome = _follow(Job(placement, program), watcher, stop_file)
             if outcome["kind"] != "failed" or not restarts_left:
                 break
             log.warning("%s Starting it again.", outcome["message"])
@@ -103,13 +107,19 @@ def launch(plan: Plan, placement: Placement, folder: Path | None, watcher: Watch
         return Result(outcome["status"], outcome["settings"], folder, rows, outcome["rows"])
 
 
-def _follow(job: Job, watcher: Watcher) -> dict[str, Any]:
+def _follow(job: Job, watcher: Watcher, stop_file: Path) -> dict[str, Any]:
+    """A request to stop goes by a signal, and by a file for launchers that swallow it."""
     outcome, has_begun, stops = None, False, False
 
     def stop() -> None:
         nonlocal stops
         stops = True
-        job.ask_to_stop() if has_begun else job.end()
+        if not has_begun:
+            job.end()
+            return
+        job.ask_to_stop()
+        with suppress(OSError):
+            stop_file.touch()
 
     try:
         with signals.deferred(stop):
@@ -128,6 +138,8 @@ def _follow(job: Job, watcher: Watcher) -> dict[str, Any]:
             status = job.wait()
     finally:
         job.end()
+        with suppress(OSError):
+            stop_file.unlink()
     if outcome is None:
         if stops:
             return {"kind": "interrupted", "message": "Stopped."}

@@ -1,5 +1,8 @@
 """What users should hear of a run that they may not expect."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from pcode.build.assemble import Run
 from pcode.build.auto import auto_values
 from pcode.build.timeline import counts_epochs, schedule_name
@@ -15,10 +18,21 @@ def before_training(run: Run) -> None:
         log.warning("This run has a single node, so it sends nothing. Set --n_nodes.")
     if worked_out := plan.settings.plain(plan.auto):
         log.info("Worked out: %s.", " ".join(f"--{name} {value}" for name, value in worked_out.items()))
+    if plan.has_churn and any(each.is_floating_point() for each in run.engine.buffers.values()):
+        log.warning(
+            "A node that returns keeps its old batch-norm statistics, which lowers the scores for some steps. "
+            "--norm group has none."
+        )
     if schedule_name(plan.settings) == "reduce_on_plateau":
         log.warning("reduce_on_plateau never lowers the step size here, so it is constant. Try custom_multistep.")
     if counts_epochs(run.plan.settings):
         _warn_of_epoch_length(run, "The step size schedule")
+
+
+def of_another_device(before: Mapping[str, Any], device: Mapping[str, Any]) -> None:
+    """`before` is the record of the run that this one goes on from."""
+    if (name := (before.get("device") or device)["name"]) != device["name"]:
+        log.warning("The run moves from %s to %s, so its last bits will differ.", name, device["name"])
 
 
 def after_training(run: Run) -> None:
@@ -27,6 +41,12 @@ def after_training(run: Run) -> None:
         log.warning("The run diverged at step %d. Its metrics are kept. %s", run.step, _likely_cause(run))
     elif growth := _growth_of_loss(run):
         log.warning("The run ends far above its starting loss: %.4g against %.4g. %s", *growth, _likely_cause(run))
+    if run.network.churn and run.network.churn.stops_time:
+        log.warning(
+            "The clock stopped at %g s: only messages take time, and the online nodes have no link. So no node could "
+            "return. Set --compute_time.",
+            run.simulated_time,
+        )
     if run.network.churn and run.spent_budget() == "availability":
         log.warning("The run ends at step %d of %d, since no node is online again.", run.step, run.timeline.steps)
     if settings.comm_op and "comm_op" in run.plan.used and not run.network.has_compressed and not settings.evaluate:

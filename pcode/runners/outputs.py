@@ -134,7 +134,7 @@ class StepLog:
             for path in folder.glob("nodes-*.csv"):
                 _cut_back(path, run.step)
         run.post.transport.share(None)
-        self._file = (folder / f"nodes-{nodes[0]}-{nodes[-1]}.csv").open("a", newline="")
+        self._file = (folder / f"nodes-{nodes[0]}-{nodes[-1]}.csv").open("a", newline="", encoding="utf-8")
         self._writer = csv.writer(self._file, lineterminator="\n")
         if self._file.tell() == 0:
             self._writer.writerow(
@@ -162,6 +162,6 @@ class StepLog:
 
 def _cut_back(path: Path, step: int) -> None:
     """The steps after a checkpoint will be taken again."""
-    header, *lines = path.read_text().splitlines(keepends=True) or [""]
+    header, *lines = path.read_text(encoding="utf-8").splitlines(keepends=True) or [""]
     whole = [line for line in lines if line.endswith("\n") and int(line.partition(",")[0]) <= step]
     write_text(path, "".join([header, *whole]) if whole else "")

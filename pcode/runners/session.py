@@ -4,10 +4,11 @@ import errno
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 from pcode.build.assemble import Run, assemble
-from pcode.build.devices import computing_on, hardware_for
+from pcode.build.devices import computing_on, device_record, hardware_for, off_gpu_if_tiny
 from pcode.build.plan import Plan, announce_unused
 from pcode.errors import InputError, RunError, log
 from pcode.problems.engines.base import Buffers
@@ -83,7 +84,8 @@ class _Session:
             return self._stored_result()
         with transport.together():
             self._require_places(is_fresh=not start.checkpoint)
-            hardware = hardware_for(self._settings, even_blocks(plan.topology.n, transport.size)[transport.rank])
+            plan = off_gpu_if_tiny(plan)
+            hardware = hardware_for(plan.settings, even_blocks(plan.topology.n, transport.size)[transport.rank])
         self._cleanup.enter_context(computing_on(hardware, self._settings.tf32))
         run = assemble(plan, transport, hardware, kind)
         self._plan, self._settings = run.plan, run.plan.settings
@@ -136,15 +138,18 @@ class _Session:
         self, run: Run, checkpointer: Checkpointer | None, start: Start, watcher: Watcher, log_file: LogFile
     ) -> None:
         loop = self._loop(run)
+        device = device_record(run.x, self._settings.tf32)
         notices.before_training(run)
+        notices.of_another_device(start.record or {}, device)
         if self._recorder:
-            self._recorder.begin(run.plan, self._identity, start.record)
+            self._recorder.begin(run.plan, self._identity, start.record, device)
             log_file.write_to(self._recorder.folder.log_path)
         latest = start.checkpoint if start.checkpoint and start.checkpoint.name.startswith("step") else None
         outputs = Outputs(run, self._folder, checkpointer, latest)
         watchers = [] if self._transport.rank else [watcher, *dashboards(self._settings, self._path, run.step)]
-        for close in (outputs.close, *(board.close for board in watchers[1:])):
-            self._cleanup.callback(close)
+        self._cleanup.callback(outputs.close)
+        for board in watchers[1:]:
+            self._cleanup.push(partial(_close, board, run))
         with signals.deferred(loop.ask_to_stop) if self._folder or self._transport.size > 1 else nullcontext():
             loop.train(outputs, watchers)
             if run.outcome is None:
@@ -153,7 +158,8 @@ class _Session:
             outputs.finish()
             notices.after_training(run)
             if self._recorder:
-                self._recorder.end(run.outcome, evaluations=len(run.rows))
+                churn = {"online": run.network.churn.is_online.tolist()} if run.network.churn else {}
+                self._recorder.end(run.outcome, None, len(run.rows), **churn)
             outputs.tidy()
 
     def _result(self, run: Run, collect: bool) -> Result:
@@ -181,6 +187,11 @@ class _Session:
             save_models(models_folder(run, folder), run.engine, run.x)
         run.outcome = record["status"]
         return self._result(run, collect)
+
+
+def _close(board: Watcher, run: Run, error: type[BaseException] | None, *_: object) -> None:
+    is_interrupted = error is not None and issubclass(error, KeyboardInterrupt)
+    board.close("interrupted" if is_interrupted else "failed" if error else run.outcome or "failed")
 
 
 def _collected_buffers(run: Run) -> Buffers:

@@ -15,7 +15,7 @@ class Interrupted(KeyboardInterrupt):
 
 @contextmanager
 def deferred(on_request: Callable[[], None]) -> Iterator[None]:
-    """Within the block SIGINT, SIGTERM and SIGUSR1 call `on_request`. A second SIGINT does not wait."""
+    """Within the block a signal to stop calls `on_request`. A second SIGINT does not wait."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -27,9 +27,18 @@ def deferred(on_request: Callable[[], None]) -> Iterator[None]:
         seen.append(number)
         on_request()
 
-    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM, SAVE_AND_STOP)}
+    before = {number: signal.signal(number, handle) for number in _requests()}
     try:
         yield
     finally:
         for number, handler in before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+def _requests() -> set[int]:
+    """SIGUSR2 is Slurm's warning, unless the program handles it. SIGHUP is a closed terminal, unless under nohup."""
+    numbers: set[int] = {signal.SIGINT, signal.SIGTERM, SAVE_AND_STOP}
+    for name, unclaimed in (("SIGUSR2", (signal.SIG_DFL, signal.SIG_IGN)), ("SIGHUP", (signal.SIG_DFL,))):
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) in unclaimed:
+            numbers.add(number)
+    return numbers

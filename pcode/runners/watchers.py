@@ -1,11 +1,13 @@
 """What follows a run from outside: a progress bar, a tuner, a dashboard."""
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from pcode.durable import write_text
 from pcode.parameters import Settings
 from pcode.runs.folder import Row
 
@@ -24,8 +26,8 @@ class Watcher:
         """On any rank that meets an error of its own, just before it ends the job."""
         print(f"pcode: {message}", file=sys.stderr, flush=True)
 
-    def close(self) -> None:
-        """Whatever the outcome."""
+    def close(self, status: str) -> None:
+        """With that of run.json."""
 
 
 class Bar(Watcher):
@@ -60,26 +62,31 @@ class TensorBoard(Watcher):
             self._writer.add_scalar(name, value, int(row["iteration"]))
         return False
 
-    def close(self) -> None:
+    def close(self, status: str) -> None:
         self._writer.close()
 
 
 class WeightsAndBiases(Watcher):
-    def __init__(self, settings: Settings, folder: Path | None) -> None:
+    def __init__(self, settings: Settings, folder: Path | None, first_step: int) -> None:
         import wandb
 
         name = settings.method or settings.optimizer
-        place = str(folder) if folder else None
-        self._run = wandb.init(project=settings.project, name=name, config=settings.plain(), dir=place)
+        options: dict[str, Any] = {"project": settings.project, "name": name, "config": settings.plain()}
+        note = folder and folder / "wandb_id.txt"
+        if note and first_step and note.exists():
+            options |= {"id": re.sub(r"[^\w-]", "", note.read_text(encoding="utf-8")), "resume": "allow"}
+        self._run = wandb.init(dir=folder and str(folder), **options)
+        if note:
+            write_text(note, self._run.id)
 
     def evaluated(self, row: Row) -> bool:
         self._run.log(dict(row), step=int(row["iteration"]))
         return False
 
-    def close(self) -> None:
-        self._run.finish()
+    def close(self, status: str) -> None:
+        self._run.finish(exit_code={"finished": 0, "interrupted": 255}.get(status, 1))
 
 
 def dashboards(settings: Settings, folder: Path | None, first_step: int) -> list[Watcher]:
     boards: list[Watcher] = [TensorBoard(folder, first_step)] if settings.tensorboard and folder else []
-    return [*boards, WeightsAndBiases(settings, folder)] if settings.wandb else boards
+    return [*boards, WeightsAndBiases(settings, folder, first_step)] if settings.wandb else boards

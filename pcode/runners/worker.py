@@ -3,8 +3,10 @@
 import base64
 import json
 import logging
+import os
 import signal
 import sys
+import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -44,8 +46,15 @@ class Reporter(logging.Handler, Watcher):
             daemon.end_if_it_lingers()
 
 
+def _stop_when_asked(stop_file: Path) -> None:
+    while not os.access(stop_file, os.F_OK):
+        time.sleep(0.2)
+    signal.raise_signal(SAVE_AND_STOP)
+
+
 def main(order: dict[str, Any]) -> int:
-    signal.signal(SAVE_AND_STOP, signal.SIG_IGN)
+    for request in (SAVE_AND_STOP, signal.SIGUSR2):
+        signal.signal(request, signal.SIG_IGN)
     reporter = Reporter()
     log.removeHandler(console)
     try:
@@ -55,6 +64,8 @@ def main(order: dict[str, Any]) -> int:
         reporter.failed(error, str(error))
         return 2
     log.addHandler(reporter)
+    if transport.rank == 0:
+        threading.Thread(target=_stop_when_asked, args=(Path(order["stop_file"]),), daemon=True).start()
     try:
         result = runner_of(plan).execute(
             plan, transport, order["folder"] and Path(order["folder"]), reporter, bool(order["parameters"])

@@ -1,6 +1,7 @@
 """What a result depends on besides the settings: the code that runs, the files it reads, and objects in memory."""
 
 import functools
+import json
 import os
 import platform
 import re
@@ -151,11 +152,13 @@ def provenance() -> dict[str, Any]:
 
 
 def _git_commit() -> str | None:
-    if not (PACKAGE.parent / ".git").exists():
-        return None
+    if not (PACKAGE.parent / ".git").exists():  # pip notes where an installation from git came from
+        installed = metadata.distributions(name="pcode-gossip", path=[str(PACKAGE.parent)])
+        origin = next((each.read_text("direct_url.json") for each in installed), None)
+        return json.loads(origin or "{}").get("vcs_info", {}).get("commit_id")
     try:
         command = ["git", "-C", str(PACKAGE), "rev-parse", "HEAD"]
-        return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip() or None
+        return subprocess.run(command, capture_output=True, encoding="utf-8", check=False).stdout.strip() or None
     except OSError:
         return None
 

@@ -7,17 +7,19 @@ lapsed. `pcode.load`, a sweep and a requeued job need to tell a dead run from a 
 import os
 import secrets
 import socket
+import sys
 import threading
 import time
 from contextlib import suppress
 from pathlib import Path
 
 HEARTBEAT = 10.0  # seconds
-LAPSES_AFTER = 120.0
+LAPSES_AFTER = 180.0  # two minutes of it for clocks that disagree
+_UNKNOWN = "unknown"
 
 
 class Lease:
-    """Held while its process lives. Seen from another host, it lapses two minutes after its last heartbeat."""
+    """Held while its process lives. Seen from another host, it lapses three minutes after its last heartbeat."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -52,7 +54,7 @@ class Lease:
 
     def _create(self) -> bool:
         try:
-            file = self.path.open("x")
+            file = self.path.open("x", encoding="utf-8")
         except FileExistsError:
             return False
         try:
@@ -83,7 +85,7 @@ class Lease:
 
     def _read(self) -> tuple[str | None, float]:
         try:
-            with self.path.open(errors="replace") as file:  # opening makes NFS refresh the time
+            with self.path.open(encoding="utf-8", errors="replace") as file:  # opening makes NFS refresh the time
                 return file.read(500), time.time() - os.fstat(file.fileno()).st_mtime
         except FileNotFoundError:
             return None, 0.0
@@ -100,7 +102,7 @@ def _living(text: str, age: float) -> str | None:
     if len(words) != 4 or not words[1].isdecimal():
         return "a process that is just starting" if age < 2 else None
     host, pid, birth, _ = words
-    is_alive = _birth(int(pid)) == birth if host == _host() else age < LAPSES_AFTER
+    is_alive = _birth(int(pid)) == birth if host == _host() and birth != _UNKNOWN else age < LAPSES_AFTER
     return f"process {pid} on {host.partition('/')[0]}" if is_alive else None
 
 
@@ -113,11 +115,13 @@ def _host() -> str:
 
 def _birth(pid: int) -> str | None:
     """What tells a process from a later one with its number; None once it has ended."""
+    if sys.platform == "win32":  # where os.kill(pid, 0) is Ctrl-C
+        return _UNKNOWN
     try:
         if not Path("/proc/self/stat").exists():
             os.kill(pid, 0)
             return "alive"
-        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        fields = Path(f"/proc/{pid}/stat").read_text(encoding="utf-8", errors="replace").rpartition(")")[2].split()
     except PermissionError:
         return "alive"
     except (OSError, OverflowError):

@@ -51,17 +51,20 @@ def load_model(
     require(isinstance(model, nn.Module), f"into must be a torch.nn.Module, not a {type(model).__name__}.")
     if then := record.get("in_memory", {}).get("frozen weights"):
         require(then.endswith(fingerprint(frozen(model))), "This model's frozen weights are not those of the run.")
+    online = record.get("online")
     if model_dir is None and (latest := latest_good(run.checkpoints_path)):
         if record["status"] != "finished":
             log.warning("The run in %s has not finished. This is its model at step %d.", run.path, latest[1]["step"])
         nodes = _of_checkpoint([latest[0] / Path(file["name"]).name for file in latest[1]["files"]])
+        online = latest[1]["network"].get("churn", {}).get("online")
     else:
         saved = Path(model_dir or _saved_in(run, record)).expanduser()
         require(saved.is_dir(), f"{run.path} has no checkpoint, and there is no {saved}. Give --model_dir.")
         dtype = getattr(torch, record["settings"].get("dtype", "float32"))
         with Replica(problem, dtype, CPU).borrowed() if into is None else nullcontext():
             nodes = _of_files(saved, record["settings"]["n_nodes"], model)
-    trained = _with_average(*nodes, record["settings"].get("byzantine_ids"))
+    attackers = record["settings"].get("byzantine_ids")
+    trained = _with_average(*nodes, honest_nodes(len(nodes[0]), attackers) if attackers else online or slice(None))
     return as_module(problem, trained.of(node)) if into is None else trained.of(node).load_into(into)
 
 
@@ -84,7 +87,6 @@ def _of_files(folder: Path, n_nodes: int, model: nn.Module) -> tuple[Rows, Buffe
     return torch.stack([each.row for each in nodes]), buffers
 
 
-def _with_average(rows: Rows, buffers: Buffers, attackers: list[int] | None) -> Trained:
-    honest = honest_nodes(len(rows), attackers) if attackers else slice(None)
-    means = {name: each[honest].mean(dim=0) if each.is_floating_point() else each[0] for name, each in buffers.items()}
-    return Trained(Weights(rows[honest].mean(dim=0), means), rows, buffers)
+def _with_average(rows: Rows, buffers: Buffers, counted: Any) -> Trained:
+    means = {name: each[counted].mean(dim=0) if each.is_floating_point() else each[0] for name, each in buffers.items()}
+    return Trained(Weights(rows[counted].mean(dim=0), means), rows, buffers)

@@ -60,7 +60,9 @@ class Recorder:
             raise InputError(f"Cannot write to {folder.path}: {error.strerror}. Choose another --out.") from None
         require(is_ours, f"{folder.path} is in use by {folder.lease.holder() or 'another run'}. Choose another --out.")
 
-    def begin(self, plan: Plan, identity: Identity, before: Mapping[str, Any] | None = None) -> None:
+    def begin(
+        self, plan: Plan, identity: Identity, before: Mapping[str, Any] | None = None, device: Any = None
+    ) -> None:
         """`before` is the record of the run whose checkpoint this one goes on from."""
         self._made, self._identity, before = [], identity, before or {}
         in_memory = {
@@ -71,6 +73,7 @@ class Recorder:
             "error": None,
             "started": _now(),
             **provenance(),
+            "device": device or before.get("device"),
             "code_version": _joined(before.get("code_version"), identity.code),
             "directory": str(Path.cwd()),
             "files": file_digests(plan),
@@ -87,11 +90,11 @@ class Recorder:
         }
         self.folder.write_record(self._record)
 
-    def end(self, status: str, error: str | None = None, evaluations: int = 0) -> None:
+    def end(self, status: str, error: str | None = None, evaluations: int = 0, **further: Any) -> None:
         if not self._record or not self.folder.lease.is_ours:
             return
         length = len(self.folder.metrics_path.read_text(encoding="utf-8")) if status in ENDED else None
-        ending = {"ended": _now(), "evaluations": evaluations, "metrics_length": length}
+        ending = {"ended": _now(), "evaluations": evaluations, "metrics_length": length, **further}
         read = self._identity.files_read() | self._record["read"]  # as each was first, should it change during the run
         self.folder.write_record({**self._record, "status": status, "error": error, "read": read, **ending})
         self._record = {}  # whatever goes wrong after this, the outcome stands

@@ -7,7 +7,9 @@ from pcode.transport.environment import World, current_world
 from pcode.transport.mpi import MpiTransport
 
 
-def connect(backend: str = "mpi", cuda_aware: bool = False, timeout: float | None = None) -> Transport:
+def connect(
+    backend: str = "mpi", cuda_aware: bool = False, timeout: float | None = None, gpu: int | None = None
+) -> Transport:
     """A lone process loads no library. `timeout` bounds each wait for another rank, in seconds."""
     world = current_world()
     if world.size == 1:
@@ -16,7 +18,7 @@ def connect(backend: str = "mpi", cuda_aware: bool = False, timeout: float | Non
         return MpiTransport(world, cuda_aware, timeout=timeout)
     from pcode.transport.torch_distributed import TorchTransport
 
-    return TorchTransport(world, "gloo" if backend == "mpi" else backend, timeout)
+    return TorchTransport(world, "gloo" if backend == "mpi" else backend, timeout, gpu)
 
 
 def from_communicator(comm: Any, timeout: float | None = None) -> Transport:

@@ -11,7 +11,12 @@ _COUNT = re.compile(r"[0-9]{1,9}")
 _VARIABLES = {
     TORCHRUN: ("WORLD_SIZE", "RANK", "LOCAL_WORLD_SIZE", "LOCAL_RANK"),
     OPEN_MPI: tuple(f"OMPI_COMM_WORLD_{name}" for name in ("SIZE", "RANK", "LOCAL_SIZE", "LOCAL_RANK")),
-    MPICH: ("PMI_SIZE", "PMI_RANK", "MPI_LOCALNRANKS", "MPI_LOCALRANKID"),
+    MPICH: (  # also Intel MPI, and under the later names Cray's PALS
+        "PMI_SIZE",
+        "PMI_RANK PALS_RANKID",
+        "MPI_LOCALNRANKS PMI_LOCAL_SIZE PALS_LOCAL_SIZE",
+        "MPI_LOCALRANKID PMI_LOCAL_RANK PALS_LOCAL_RANKID",
+    ),
     SLURM: ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_STEP_TASKS_PER_NODE", "SLURM_LOCALID"),
 }
 
@@ -27,7 +32,7 @@ class World:
 
 def current_world() -> World:
     for launcher, names in _VARIABLES.items():
-        size, rank, local_size, local_rank = (os.environ.get(name, "") for name in names)
+        size, rank, local_size, local_rank = map(_first_set, names)
         if not (_COUNT.fullmatch(size) and _COUNT.fullmatch(rank)) or (
             launcher == TORCHRUN and "MASTER_PORT" not in os.environ
         ):
@@ -36,6 +41,10 @@ def current_world() -> World:
             continue  # srun --mpi=pmi2 speaks MPICH's protocol
         return World(launcher, int(size), int(rank), _first_count(local_size) or 1, _first_count(local_rank))
     return World()
+
+
+def _first_set(names: str) -> str:
+    return next((os.environ[name] for name in names.split() if name in os.environ), "")
 
 
 def _first_count(text: str) -> int:

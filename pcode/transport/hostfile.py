@@ -13,7 +13,8 @@ from pcode.textfile import read_text
 MOST_BYTES = 10_000_000
 _TITLE = re.compile(r"(host|node|machine)[_-]?(s|names?|file|list)|host|name|cluster|servers|workers|addresses|ips?")
 _LINE = re.compile(
-    r"(?P<name>\w[\w.@-]*)(?:(?:\s*:\s*|[\s,;]+(?:slots\s*=\s*)?)(?P<slots>\d{1,7}))?(?:\s+max[-_]slots\s*=\s*\d+)?",
+    r"(?P<name>\w[\w.@-]*)(?:(?:\s*:\s*|[\s,;]+(?:slots\s*=\s*)?)(?P<slots>\d{1,7}))?"
+    r"(?:\s+max[-_]slots\s*=\s*(?P<most>\d{1,7}))?",
     re.IGNORECASE | re.ASCII,
 )
 
@@ -44,11 +45,11 @@ def read_hostfile(path: Path) -> list[Host]:
         if not line:
             continue
         found = _LINE.fullmatch(line)
-        if not found or int(found["slots"] or 1) == 0:
+        if not found or (count := int(found["slots"] or found["most"] or 1)) == 0:
             raise InputError(f"{path}, line {number}: expected 'HOST slots=COUNT', with a count of 1 or more.")
         user, at, name = found["name"].rpartition("@")
         clarity = 2 if "=" in line or ":" in line else int(bool(found["slots"]))
-        entries.append(_Entry(number, Host(user + at + name.lower(), int(found["slots"] or 1)), clarity))
+        entries.append(_Entry(number, Host(user + at + name.lower(), count), clarity))
     if not entries:
         raise InputError(f"{path} names no host. Write a line 'HOST slots=COUNT' for each.")
     _require_no_title(entries, path)

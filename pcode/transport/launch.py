@@ -9,16 +9,17 @@ import socket
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Thread, Timer
 
-from pcode.errors import InputError
+from pcode.errors import InputError, require
 from pcode.transport.hostfile import Host
 from pcode.transport.mpi import HOW_TO_INSTALL
 
-# Both MPI launchers pass this signal on to their ranks, whereas SIGINT and SIGTERM make them kill.
-SAVE_AND_STOP = signal.SIGUSR1
+# Both MPI launchers pass this signal on to their ranks, whereas SIGINT and SIGTERM make them kill. Windows has none.
+SAVE_AND_STOP = getattr(signal, "SIGUSR1", signal.SIGTERM)
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,7 @@ class Job:
     """Running ranks. They have a session of their own, so that Ctrl-C reaches them only as `ask_to_stop`."""
 
     def __init__(self, placement: Placement, program: Sequence[str]) -> None:
+        require(hasattr(os, "killpg"), "pcode cannot start processes on this system. Use mpiexec or torchrun.")
         commands = placement.commands(program)
         reader, writer = os.pipe()
         heard, complaints = os.pipe()
@@ -141,12 +143,12 @@ class Job:
 
     def end(self) -> None:
         for process in self._processes:
-            process.terminate()
+            _signal_group(process, signal.SIGTERM)
         for process in self._processes:
             try:
                 process.wait(10)
             except subprocess.TimeoutExpired:
-                process.kill()
+                _signal_group(process, signal.SIGKILL)
 
     def end_within(self, seconds: float) -> None:
         """Ranks that have lost touch may never end by themselves."""
@@ -179,6 +181,13 @@ class Job:
                 )
             for other in self._processes:
                 other.kill()
+
+
+def _signal_group(process: subprocess.Popen, number: int) -> None:
+    """A launcher may be a shell script, as Intel's is, which passes no signal on to the program that it runs."""
+    if process.poll() is None:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, number)
 
 
 def _free_port() -> int:

@@ -1,5 +1,6 @@
 """Non-blocking messages through mpi4py."""
 
+import ctypes
 import os
 import pickle
 import sys
@@ -14,7 +15,7 @@ import numpy as np
 import torch
 
 from pcode.errors import InputError
-from pcode.transport.base import Arrival, Parcels, Transport, Value, silence
+from pcode.transport.base import AgreedError, Arrival, Parcels, Transport, Value, silence
 from pcode.transport.environment import MPICH, OPEN_MPI, World
 from pcode.transport.patience import TRANSFER_SECONDS, pause
 from pcode.transport.roll_call import RollCall
@@ -51,6 +52,14 @@ def load_mpi(world: World) -> Any:
     return MPI
 
 
+def is_cuda_aware(mpi: Any) -> bool:
+    """Open MPI and MPICH can be asked. Cray's, MVAPICH and Intel's are told by a variable."""
+    if any(os.environ.get(name, "0") != "0" for name in ("MPICH_GPU_SUPPORT_ENABLED", "MV2_USE_CUDA", "I_MPI_OFFLOAD")):
+        return True
+    query = getattr(ctypes.CDLL(mpi.__file__), "MPIX_Query_cuda_support", None)
+    return bool(query and query())
+
+
 @cache
 def _attribute(mpi: Any) -> int:
     return mpi.Comm.Create_keyval(delete_fn=lambda comm, key, copies: [copy.Free() for copy in copies] and None)
@@ -66,6 +75,11 @@ def _own_communicators(mpi: Any, comm: Any) -> tuple[Any, Any]:
 class MpiTransport(Transport):
     def __init__(self, world: World, cuda_aware: bool = False, comm: Any = None, timeout: float | None = None) -> None:
         self._mpi = load_mpi(world) if comm is None else sys.modules["mpi4py.MPI"]
+        if cuda_aware and not is_cuda_aware(self._mpi):
+            raise AgreedError(
+                f"--use_ipc hands GPU memory to MPI, but this {self._mpi.get_vendor()[0]} is not CUDA-aware, or has "
+                "that turned off. Leave --use_ipc out, or use --backend nccl."
+            )
         self._comm, calls = _own_communicators(self._mpi, comm or self._mpi.COMM_WORLD)
         self._roll_call, self._timeout = RollCall(self._mpi, calls), timeout
         self.rank, self.size = self._comm.rank, self._comm.size

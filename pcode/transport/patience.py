@@ -20,7 +20,7 @@ class SilentRankError(RunError, TimeoutError):
 def pause(waited: float, eager: float = EAGER_SECONDS) -> None:
     """Give way between two polls: briefly at first, then by sleeps that grow to 2 ms."""
     if waited < eager:
-        os.sched_yield()
+        os.sched_yield() if hasattr(os, "sched_yield") else time.sleep(0)
     else:
         time.sleep(min(waited / 50, 0.002))
 

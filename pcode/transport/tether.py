@@ -11,5 +11,6 @@ if __name__ == "__main__":
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
     if os.getppid() == int(sys.argv[1]):
-        signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # a request to save must not kill a rank that is still starting
+        for request in (signal.SIGUSR1, signal.SIGUSR2):  # to save, which must not kill a rank that is still starting
+            signal.signal(request, signal.SIG_IGN)
         os.execvp(sys.argv[2], sys.argv[2:])

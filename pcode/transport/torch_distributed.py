@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import socket
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,8 +13,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from pcode.errors import InputError, RunError
-from pcode.transport.base import Arrival, Parcels, Transport, Value
+from pcode.errors import InputError, RunError, require
+from pcode.transport.base import AgreedError, Arrival, Parcels, Transport, Value
 from pcode.transport.environment import World
 
 
@@ -33,12 +34,28 @@ def _groups(backend: str, world: World, timeout: float | None) -> tuple[Any, Any
 
 
 class TorchTransport(Transport):
-    def __init__(self, world: World, backend: str, timeout: float | None = None) -> None:
+    def __init__(self, world: World, backend: str, timeout: float | None = None, gpu: int | None = None) -> None:
+        require(backend != "nccl" or torch.cuda.is_available(), "The backend nccl needs GPUs. Use mpi or gloo.")
         self._messages, self._control = _groups(backend, world, timeout)
         self.rank, self.size = world.rank, world.size
-        self._device = "cuda" if backend == "nccl" else "cpu"
+        self._device = torch.device("cpu")
         if backend == "nccl":
-            dist.barrier(self._messages)  # NCCL wants every rank in a group's first call
+            self._take_gpu(world.local_rank % torch.cuda.device_count() if gpu is None else gpu)
+
+    def _take_gpu(self, number: int) -> None:
+        """Before NCCL's first call, which would otherwise put every rank on GPU 0, and wants them all in it."""
+        self._device = torch.device("cuda", number)
+        torch.cuda.set_device(self._device)
+        properties = torch.cuda.is_initialized() and torch.cuda.get_device_properties(number)
+        uuid = getattr(properties, "uuid", None)  # since torch 2.5
+        places = self.share((socket.gethostname(), str(uuid or (os.environ.get("CUDA_VISIBLE_DEVICES"), number))))
+        for rank, place in enumerate(places):
+            if (first := places.index(place)) < rank:
+                raise AgreedError(
+                    f"Under NCCL each process needs a GPU of its own, but ranks {first} and {rank} share one on "
+                    f"{place[0]}. Use fewer processes, or the backend gloo."
+                )
+        dist.barrier(self._messages, device_ids=[number])
 
     def exchange(self, outgoing: Parcels, incoming: Mapping[int, int], exact: bool = True) -> Arrival:
         if not exact:

@@ -1,5 +1,7 @@
+import bz2
 import hashlib
 import io
+import lzma
 import subprocess
 import sys
 import tarfile
@@ -9,7 +11,7 @@ import pytest
 from data_files import mirror_of, write_libsvm_set
 
 from pcode.errors import InputError
-from pcode.workloads.data import datasets
+from pcode.workloads.data import datasets, download
 from pcode.workloads.data.archives import fetch_members
 from pcode.workloads.data.download import Remote, fetch
 
@@ -17,6 +19,7 @@ from pcode.workloads.data.download import Remote, fetch
 @pytest.fixture
 def mirror(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(download, "RETRY_AFTER", (0, 0))
     (tmp_path / "served").mkdir()
     with mirror_of(tmp_path / "served") as served:
         served.folder = tmp_path / "served"
@@ -105,10 +108,35 @@ def test_a_failed_download_says_which_files_to_place_where(name, file, mirror, t
 
 
 def test_a_named_set_comes_from_the_mirror(mirror, tmp_path):
-    write_libsvm_set(mirror.folder, "a9a")
-    data = datasets.build("a9a", {"data_dir": str(tmp_path / "data"), "data_mirror": f"{mirror.url}/a9a/"})
+    write_libsvm_set(mirror.folder, "rcv1")
+    data = datasets.build("rcv1", {"data_dir": str(tmp_path / "data"), "data_mirror": f"{mirror.url}/rcv1/"})
     assert (len(data.train), len(data.test)) == (40, 8)
-    assert files_in(tmp_path / "data") == ["a9a/a9a", "a9a/a9a.t"]
+    assert files_in(tmp_path / "data") == ["rcv1/rcv1_test.binary.bz2", "rcv1/rcv1_train.binary.bz2"]
+
+
+@pytest.mark.parametrize("name", ["a9a", "w8a"])
+def test_another_file_under_a_known_name_is_refused(name, mirror, tmp_path):
+    write_libsvm_set(mirror.folder, name)
+    with pytest.raises(InputError, match="its checksum is wrong"):
+        datasets.build(name, {"data_dir": str(tmp_path / "data"), "data_mirror": f"{mirror.url}/{name}/"})
+
+
+def test_a_download_that_breaks_off_is_tried_again_and_shows_its_progress(mirror, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(download, "SAY_EVERY", 0)
+    remote = publish(mirror, "a.bin", bytes(300_000))
+    mirror.faults += [503, "cut"]
+    assert fetch([Remote(remote.url, None)], tmp_path / "data")[0].stat().st_size == 300_000
+    assert len(mirror.requests) == 3
+    assert "Downloading a.bin: 0.2 of 0.3 MB" in caplog.text
+
+
+def test_epsilon_may_be_packed_by_xz(tmp_path):
+    write_libsvm_set(tmp_path, "epsilon")
+    for path in list((tmp_path / "epsilon").iterdir()):
+        path.with_suffix(".xz").write_bytes(lzma.compress(bz2.decompress(path.read_bytes())))
+        path.unlink()
+    with download.offline():
+        assert len(datasets.build("epsilon", {"data_dir": str(tmp_path)}).train) == 40
 
 
 @pytest.mark.parametrize(("name", "pack"), [("set.tar.gz", tar_of), ("set.zip", zip_of)])

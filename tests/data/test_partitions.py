@@ -35,7 +35,7 @@ def test_each_node_holds_its_classes_in_even_shares():
     assert np.ptp([zeros[0], zeros[3], zeros[6]]) <= 1
 
 
-@pytest.mark.parametrize("sites", [[10, 9, 100, 2, 33], ["b", "a", "e", "c", "d"]])
+@pytest.mark.parametrize("sites", [[10, 9, 100, 2, 33], ["b", "NA", "e", "1", "d"], [10**18 + i for i in range(5)]])
 @pytest.mark.parametrize(
     "flags", [{}, {"test_fraction": 0.2, "validation_fraction": 0.2, "drop_remainder": True, "constant_feature": True}]
 )
@@ -60,11 +60,20 @@ def test_the_objective_weighs_nodes_alike_whatever_their_size(register):
         return [np.arange(1), np.arange(1, len(samples))]
 
     model = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.zeros_(model.weight)
     problem = pcode.Problem(model, torch.nn.MSELoss(), (torch.ones(5, 1), torch.tensor([[4.0], [0], [0], [0], [0]])))
     flags = {"n_nodes": 2, "lr": 0.2, "momentum_factor": 0, "weight_decay": 0, "num_epochs": 60}
     result = pcode.run(problem=problem, partition_data=register(pcode.partitions, one_and_rest), **flags)
     assert result.parameters.mean() == pytest.approx(2, abs=1e-5)
-    assert result.metrics.train_loss.iloc[-1] == pytest.approx(4, abs=1e-5)
+    first, last = (row for _, row in result.metrics.iloc[[0, -1]].iterrows())
+    assert (first.train_loss, first.train_objective, first.train_grad_norm) == pytest.approx((3.2, 8, 4))
+    assert (last.train_objective, last.train_grad_norm) == pytest.approx((4, 0), abs=1e-5)
+
+
+def test_data_that_comes_in_very_unequal_shards_warns_that_its_scores_are_pooled(caplog):
+    shards = [(torch.ones(size, 1), torch.ones(size, 1)) for size in (2, 9)]
+    pcode.run(problem=pcode.Problem(torch.nn.Linear(1, 1), torch.nn.MSELoss(), shards), num_epochs=1)
+    assert "The shards hold 2 to 9 samples" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -123,6 +123,7 @@ def test_a_users_recurrent_model():
     assert_as_on_the_cpu(flags | {"problem": problem, "dtype": "float64"})
 
 
+@pytest.mark.skipif(not hasattr(torch.backends.cudnn, "conv"), reason="torch has it from 2.9")
 def test_torchs_settings_are_left_as_they_were():
     settings = torch.backends.cudnn
     before = settings.conv.fp32_precision
@@ -146,7 +147,7 @@ def test_autocast_saved_models_and_predictions(tmp_path):
 @pytest.mark.parametrize("comm_op", ["compress_top_k", "quantize_qsgd"])
 def test_two_ranks(backend, comm_op):
     flags = FEW_STEPS | CHOCO | UNTIED | {"comm_op": comm_op, "quantize_level": 4}
-    found = pcode.run(**flags, processes=2, backend=backend)
+    found = pcode.run(**flags, processes=2, backend=backend, on_cuda=True)
     assert (found.parameters - on_gpu(**flags).parameters).abs().max() < 1e-9
 
 

@@ -135,6 +135,7 @@ def test_a_sweep_takes_triples_and_its_runs_load(tmp_path):
         ({"compute_time": 0}, "nothing takes time"),
         ({"optimizer": "extra"}, "extra has no rule for churn. Use one of: .*gnsd"),
         ({"optimizer": "gt_hsgd"}, "no rule for churn"),
+        ({"comm_algo": "all_reduce"}, "Use --optimizer all_reduce"),
         ({"link_failure": 0.1}, "fixed undirected graph"),
         ({"graph_topology": "one_peer_exponential"}, "fixed undirected graph"),
         ({"byzantine_ids": [0], "attack": "sign_flip"}, "cannot go with --byzantine_ids"),
@@ -162,3 +163,34 @@ def test_a_faulty_trace_is_refused(tmp_path, content, cause):
     (path := tmp_path / "trace.csv").write_text(content)
     with pytest.raises(pcode.InputError, match=cause):
         pcode.run(**SMALL, compute_time=1, availability=path)
+
+
+def test_time_jumps_to_the_first_start_of_random_churn():
+    flags = {"compute_time": 1, "mean_online": 5, "mean_offline": 50, "manual_seed": 3, "eval_n_points": 20}
+    first = RandomSpells(5, 50, 4, Key.from_seed(3)).first_with_anyone(0.0)
+    assert pcode.run(**SMALL | flags).metrics.simulated_time[1] == pytest.approx(first + 1) != 1
+
+
+def test_ten_steps_of_a_tenth_are_one_second():
+    flags = SMALL | {"compute_time": 0.1, "eval_n_points": 20}
+    assert pcode.run(**flags, max_simulated_time=1).metrics.iteration.iloc[-1] == 10
+    assert (pcode.run(**flags, availability=[[0, 0, 1]]).metrics.online_nodes[1:] == 4).sum() == 10
+
+
+def test_a_clock_that_stops_for_want_of_links_is_reported(caplog):
+    pcode.run(**SMALL, latency=1, availability=[[1, 0, 3], [1, 5, 99], [3, 0, 3], [3, 5, 99]])
+    assert "The clock stopped at 3 s" in caplog.text
+
+
+@pytest.mark.parametrize("keeps_checkpoint", [False, True])
+def test_the_loaded_model_is_the_one_that_was_scored(keeps_checkpoint, tmp_path):
+    flags = {"compute_time": 1, "availability": [[0, 0, 3]], "save_model": True, "keep_checkpoint": keeps_checkpoint}
+    result = pcode.run(**SMALL, **flags, out=tmp_path)
+    loaded = torch.nn.utils.parameters_to_vector(pcode.load_model(tmp_path).parameters())
+    assert torch.allclose(loaded, result.parameters[1:].mean(dim=0))
+
+
+def test_gossip_learning_drops_its_work_when_all_nodes_leave():
+    spells = [[node, *spell] for node in range(4) for spell in ((0, 1), (100, 200))]
+    flags = {"optimizer": "gossip_learning", "compute_time": 2.5, "availability": spells, "num_iterations": 2}
+    assert pcode.run(**SMALL | flags).metrics.samples.iloc[-1] == 0

@@ -145,6 +145,22 @@ def test_muon_in_an_own_loop_is_that_of_a_run_and_resumes(algorithm):
     assert torch.allclose(nn.utils.parameters_to_vector(model.parameters()), expected, atol=1e-5)
 
 
+def test_muon_in_an_own_loop_follows_the_betas_and_leaves_unused_parameters_alone():
+    (model, inputs, targets), ends = embedding_problem(), []
+    for flags in ({"local_optimizer": "muon"}, {}):
+        bias, unused = nn.Parameter(torch.zeros(7)), nn.Parameter(torch.ones(3, 3))
+        own = nn.ParameterList([bias, unused])
+        optimizer = pcode.DistributedOptimizer(torch.optim.AdamW(own, lr=0.1), model=own, **flags)
+        for step in range(4):
+            optimizer.param_groups[0]["betas"] = (0.9 - 0.2 * step, 0.99)
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(inputs) + bias, targets).backward()
+            optimizer.step()
+        ends.append(bias.detach())
+        assert (unused == 1).all()
+    assert torch.allclose(*ends, atol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [

@@ -10,6 +10,7 @@ import pytest
 from runs import CHOCO, SMALL, words
 
 import pcode
+from pcode.runs import identity
 from pcode.runs.lease import Lease
 
 
@@ -72,5 +73,16 @@ def test_exactly_one_takes_over_the_lease_of_a_dead_process(tmp_path):
 def test_another_hosts_lease_lapses_without_heartbeats(tmp_path):
     (tmp_path / "lock").write_text(f"not-{socket.gethostname()} 1 1 token")
     assert not Lease(tmp_path / "lock").acquire()
+    os.utime(tmp_path / "lock", (time.time() - 135,) * 2)  # a live one, seen by a clock that is two minutes ahead
+    assert not Lease(tmp_path / "lock").acquire()
     os.utime(tmp_path / "lock", (time.time() - 200,) * 2)
     assert Lease(tmp_path / "lock").acquire()
+
+
+def test_an_installation_from_git_records_its_commit(tmp_path, monkeypatch):
+    (installed := tmp_path / "pcode_gossip-1.dist-info").mkdir()
+    (installed / "METADATA").write_text("Name: pcode-gossip\nVersion: 1\n")
+    monkeypatch.setattr(identity, "PACKAGE", tmp_path / "pcode")
+    assert identity.provenance.__wrapped__()["git_commit"] is None
+    (installed / "direct_url.json").write_text('{"url": "file:///a", "vcs_info": {"vcs": "git", "commit_id": "abc"}}')
+    assert identity.provenance.__wrapped__()["git_commit"] == "abc"

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -210,3 +212,25 @@ def test_tensorboard_and_wandb_get_the_rows(tmp_path, monkeypatch):
     events = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("train_loss")
     assert logged == list(zip(metrics.iteration, metrics.train_loss, strict=True))
     assert [event.value for event in events] == pytest.approx(list(metrics.train_loss))
+
+
+def test_a_resumed_run_continues_its_wandb_run_and_a_failed_one_shows_it(tmp_path, monkeypatch, register):
+    import wandb
+
+    begun, codes = [], []
+
+    def begin(id=None, resume=None, **options):
+        begun.append((id, resume))
+        return SimpleNamespace(
+            id=id or "first", log=lambda row, step: None, finish=lambda exit_code: codes.append(exit_code)
+        )
+
+    class FailsLate(pcode.Algorithm):
+        def step(self, x, gradient, lr):
+            assert self.progress.iteration < 25
+
+    monkeypatch.setattr(wandb, "init", begin)
+    pcode.run(**SMALL, optimizer=register(pcode.algorithms, FailsLate), wandb=True, out=tmp_path)
+    with pytest.raises(AssertionError):
+        pcode.run(resume=tmp_path, num_iterations=30, wandb=True)
+    assert (begun, codes) == ([(None, None), ("first", "allow")], [0, 1])

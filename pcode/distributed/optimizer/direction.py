@@ -1,5 +1,6 @@
 """The direction that a torch optimizer would step in."""
 
+from collections.abc import Callable
 from itertools import compress
 from typing import Any
 
@@ -9,8 +10,9 @@ from torch import optim
 from pcode.build.method import MethodPlan
 from pcode.distributed.optimizer.parameters import ParameterRow, replaced
 from pcode.errors import InputError, require
-from pcode.optim.direction import Direction, Momentum, directions
+from pcode.optim.direction import Direction, Momentum, Muon
 from pcode.problems.modules import weight_matrices
+from pcode.registry import call_with
 from pcode.rows import Rows
 from pcode.transport.base import Transport
 
@@ -32,30 +34,30 @@ def direction_of(row: ParameterRow, transport: Transport | None) -> Direction:
     return (_WrappedMomentum if type(row.optimizer) is optim.SGD else _Wrapped)(_Probe(row, transport))
 
 
-def muon_of(row: ParameterRow, model: torch.nn.Module | None, plan: MethodPlan) -> Direction:
+def muon_of(
+    row: ParameterRow, model: torch.nn.Module | None, plan: MethodPlan, transport: Transport | None
+) -> Direction:
     """pcode's own, with the rates, the decay and the betas of the wrapped AdamW."""
-    groups = row.optimizer.param_groups
-    is_adamw = type(row.optimizer) is optim.AdamW and not any(group["amsgrad"] for group in groups)
+    is_adamw = type(row.optimizer) is optim.AdamW and not any(group["amsgrad"] for group in row.optimizer.param_groups)
     require(is_adamw, "Muon steps vectors and embedding tables by AdamW, so wrap torch.optim.AdamW, without amsgrad.")
-    require(len({(group["betas"], group["eps"]) for group in groups}) == 1, "Muon needs one betas and eps for all.")
     if model is None:
         raise InputError("Muon must tell embedding tables from weight matrices. Pass model=.")
-
-    def add_decay(direction: Rows) -> None:
-        for group, columns in row.groups():
-            direction[:, columns].add_(row.x[:, columns], alpha=group["weight_decay"])
-        _scale_by_group(direction, row)
-
     matrices = list(compress(row.layout.matrices, weight_matrices(model, row.parameters)))
-    return plan.build(directions, "muon", x=row.x, decay=add_decay, matrices=matrices)
+    probe = _Probe(row, transport)
+    muon = call_with(
+        _WrappedMuon, plan.settings.offered() | {"x": row.x, "decay": probe.add_decay, "matrices": matrices}
+    )
+    muon.betas, muon.finished = probe.betas, probe.finished
+    return muon
 
 
-def _scale_by_group(direction: Rows, row: ParameterRow) -> Rows:
-    """An algorithm steps at the largest of the groups' rates."""
-    for group, columns in row.groups():
-        if group["lr"] != row.lr:
-            direction[:, columns] *= float(group["lr"]) / row.lr
-    return direction
+class _WrappedMuon(Muon):
+    betas: Callable[[], tuple[float, float]]
+    finished: Callable[[Rows, Rows], Rows]
+
+    def __call__(self, z: Rows) -> Rows:
+        self.adam.beta_1, self.adam.beta_2 = self.betas()  # a scheduler may move them
+        return self.finished(super().__call__(z), z)
 
 
 class _Wrapped(Direction):
@@ -82,9 +84,29 @@ class _Probe:
     def direction(self, z: Rows) -> Rows:
         row, unused = self._row, self._unused(z)
         direction = self._from_origin(z, unused) if type(row.optimizer) in BLIND_TO_X else self._from_x(z, unused)
+        return self._scaled(direction, unused)
+
+    def finished(self, direction: Rows, z: Rows) -> Rows:
+        return self._scaled(direction, self._unused(z))
+
+    def add_decay(self, direction: Rows) -> None:
+        for group, columns in self._row.groups():
+            direction[:, columns].add_(self._row.x[:, columns], alpha=group["weight_decay"])
+
+    def betas(self) -> tuple[float, float]:
+        options = {(tuple(group["betas"]), group["eps"]) for group in self._row.optimizer.param_groups}
+        require(len(options) == 1, "Muon needs the same betas and eps in every parameter group.")
+        return options.pop()[0]
+
+    def _scaled(self, direction: Rows, unused: set[int]) -> Rows:
+        """An algorithm steps at the largest of the groups' rates."""
+        row = self._row
         for number in unused:
             direction[:, row.layout.columns[number]] = 0
-        return _scale_by_group(direction, row)
+        for group, columns in row.groups():
+            if group["lr"] != row.lr:
+                direction[:, columns] *= float(group["lr"]) / row.lr
+        return direction
 
     def forget_momentum(self, entries: torch.Tensor) -> None:
         row = self._row

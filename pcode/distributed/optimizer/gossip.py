@@ -53,10 +53,9 @@ class Gossip:
             self._auto = plan.settings.plain(plan.auto)
         self._progress = Progress(steps_per_epoch) if steps_per_epoch else _ProgressWithoutEpochs(name)
         # Where all talk to all, the ranks may have to take the very same step.
-        direction = direction_of(row, post.transport if plan.topology.is_complete and is_built_in(plan.form) else None)
+        agreeing = post.transport if plan.topology.is_complete and is_built_in(plan.form) else None
         self._is_muon = plan.settings.local_optimizer == "muon"
-        if self._is_muon:
-            direction = muon_of(row, model, plan)
+        direction = muon_of(row, model, plan, agreeing) if self._is_muon else direction_of(row, agreeing)
         self._algorithm = build_algorithm(plan, row.x, self._network, self._progress, row.layout, direction)
         self._state = State(self._algorithm, self._algorithm, self._network)
         if post.n > 1:  # a message may still be on its way after the last step, and MPI must not lose its buffers

@@ -60,7 +60,8 @@ class DistributedOptimizer(torch.optim.Optimizer):
         # The base class is not initialised: schedulers ask for its type, but groups and state are the wrapped one's.
         require(backend in ("mpi", "gloo", "nccl"), f"backend must be 'mpi', 'gloo' or 'nccl', not {backend!r}.")
         require(timeout is None or _is_positive(timeout), f"timeout must be a positive number, not {timeout!r}.")
-        self._transport = connect(backend, timeout=timeout)
+        held = parameters_of(optimizer) if isinstance(optimizer, torch.optim.Optimizer) else []
+        self._transport = connect(backend, timeout=timeout, gpu=next((p.device.index for p in held if p.is_cuda), None))
         abort_on_uncaught(self._transport)
         with self._transport.together():
             is_plain = isinstance(optimizer, torch.optim.Optimizer) and not isinstance(optimizer, DistributedOptimizer)

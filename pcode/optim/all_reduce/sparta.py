@@ -1,14 +1,13 @@
 from typing import Annotated, Literal
 
 import numpy as np
-import torch
 from pydantic import Field
 
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.optim.settings import setting
 from pcode.problems.oracle import Oracle
-from pcode.rows import Rate, Rows, descend
+from pcode.rows import Rate, Rows, descend, to_device
 
 
 @algorithms.register("sparta")
@@ -34,7 +33,7 @@ class Sparta(Algorithm):
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
         descend(x, lr, self.direction(gradient(x)))
-        if len(mask := torch.from_numpy(self.mask()).to(x.device)):
+        if len(mask := to_device(self.mask(), x)):
             x[:, mask] = self.network.average(x[:, mask])
 
     def mask(self) -> np.ndarray:

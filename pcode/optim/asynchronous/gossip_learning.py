@@ -1,6 +1,7 @@
 import torch
 from pydantic import PositiveFloat
 
+from pcode.errors import require
 from pcode.optim.base import Algorithm, algorithms
 from pcode.optim.direction import Direction
 from pcode.optim.settings import setting
@@ -33,13 +34,14 @@ class GossipLearning(Algorithm):
     delta: PositiveFloat = setting(1.0, "Simulated seconds between a node's messages.", flag="gossip_period")
 
     def start(self, x: Rows) -> None:
-        self.periods = self.network.periods(self.delta, work=self.tau)
+        require(self.network.n > 1, "In gossip learning a node trains only on what it receives. Raise --n_nodes.")
+        self.periods = self.network.periods(self.delta)
         self.directions = [self.direction.anew(row) for row in x.split(1)]
         self.ages, self.batches = [0] * len(x), [0] * len(x)
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:
         with self.network.single_round():
-            for i, received, age in self.periods.next(x, self.ages):
+            for i, received, age in self.periods.next(x, self.ages, work=self.tau * gradient.passes):
                 own, total = x[i : i + 1], self.ages[i] + age
                 own.lerp_(received, age / total if total else 0.5)
                 for _ in range(self.tau):

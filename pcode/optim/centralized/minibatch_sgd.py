@@ -8,8 +8,8 @@ from pcode.rows import Rate, Rows, descend
 
 @algorithms.variant(
     Dpsgd,
-    when=lambda topology, local_step, is_byzantine=False, has_churn=False: (
-        topology.is_complete and local_step == 1 and not (is_byzantine or has_churn)
+    when=lambda topology, local_step, is_byzantine=False, gossips_under_churn=False: (
+        topology.is_complete and local_step == 1 and not (is_byzantine or gossips_under_churn)
     ),
 )
 class MinibatchSgd(Algorithm):

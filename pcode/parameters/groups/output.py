@@ -101,7 +101,7 @@ class LaunchFlags(Group):
     timeout: Positive = part_flag(1800.0, "Seconds that a rank waits for another before it ends the job.", "launch")
     max_restarts: Natural = part_flag(0, "How often a job that fails is resumed by itself.", "launch")
     remote_exec: bool = flag(False, "Detach the run from this terminal; it logs to its folder.", "launch")
-    on_cuda: bool = flag(True, "Use GPUs if there are any.", "launch")
+    on_cuda: bool = flag(True, "Use GPUs if there are any. Unset: unless the problem is tiny.", "launch")
     world: Naturals | None = part_flag(None, "GPU numbers, --n_sub_process for each node in turn.", "launch")
     tf32: bool = part_flag(False, "Let a GPU round the factors of float32 products to 10 bits, which is quicker.")
     comm_device: Literal["cuda", "cpu"] = part_flag("cuda", "cpu moves messages through host memory.", "launch")

@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import PackedSequence
 from pcode.problems.batches import Group
 from pcode.problems.partitions import Shards
 from pcode.problems.problem import Problem, is_small, starting_row
-from pcode.problems.samples import Samples, count_of
+from pcode.problems.samples import Batch, PixelSamples, Samples, TensorSamples, count_of
 from pcode.randomness import Key
 from pcode.rows import Rows, clip_norms
 from pcode.stopwatch import Stopwatch
@@ -65,6 +65,7 @@ class Engine(ABC):
         self.layout = problem.layout
         self.buffers: Buffers = {}
         self.batch_sizes: set[int] = set()  # that the run's steps take
+        self._resident: dict[Samples, Samples] = {}
 
     @classmethod
     def suits(cls, problem: Problem, hardware: Hardware) -> bool:
@@ -89,8 +90,20 @@ class Engine(ABC):
 
     def scoring_batch(self, samples: Samples, indices: np.ndarray) -> tuple[Any, int]:
         """Some samples as `measure` takes them, and the number of targets that their scores are a mean over."""
-        batch = samples.take(indices)
+        batch = self.take(samples, indices)
         return batch, count_of(batch)
+
+    def take(self, samples: Samples, indices: np.ndarray) -> Batch:
+        """A set of plain tensors moves to the GPU as a whole, if it takes at most a quarter of what is free."""
+        like = self.hardware.like
+        if not like.is_cuda or type(samples) not in (TensorSamples, PixelSamples):
+            return samples.take(indices)
+        assert isinstance(samples, TensorSamples)
+        if samples not in self._resident:
+            free = torch.cuda.mem_get_info(like.device)[0]
+            fits = samples.inputs.layout == torch.strided and samples.inputs.nbytes + samples.targets.nbytes <= free / 4
+            self._resident[samples] = samples.moved_to(like.device) if fits else samples
+        return self._resident[samples].take(indices)
 
     @abstractmethod
     def gradients(self, request: Request) -> None: ...

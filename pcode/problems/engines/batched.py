@@ -25,7 +25,7 @@ class BatchedEngine(DenseEngine):
         for part in self._parts(len(x), group.batch_size):
             with self.hardware.watch("data"):
                 indices = group.indices_of(part)
-                batch = self._placed(self.problem.train.take(indices.ravel()), len(indices))
+                batch = self._placed(self.take(self.problem.train, indices.ravel()), len(indices))
             found = self._scores(x[part], batch, out[part], with_tops=len(scores) > 1)
             for name, values in scores.items():
                 values[group.rows][part] = found[name]
@@ -36,7 +36,7 @@ class BatchedEngine(DenseEngine):
         assert group.sizes is not None
         for part in self._parts(group.n_nodes, group.batch_size):
             x = request.x[group.rows][part].detach().requires_grad_()
-            inputs, targets = self._placed(self.problem.train.take(group.indices[part].ravel()), len(x))
+            inputs, targets = self._placed(self.take(self.problem.train, group.indices[part].ravel()), len(x))
             counts = (torch.arange(group.batch_size) < torch.from_numpy(group.sizes[part, None])).to(x.detach())
             with torch.enable_grad():
                 signals, outputs = zip(*self._forward(x, inputs), strict=True)

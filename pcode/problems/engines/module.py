@@ -95,7 +95,7 @@ class ModuleEngine(Engine):
         require(self._is_weighed or size >= max(map(len, self._sets())), _UNKNOWN_WEIGHT.format("its scores"))
 
     def scoring_batch(self, samples: Samples, indices: np.ndarray) -> tuple[Any, int]:
-        batch = samples.take(indices)
+        batch = self.take(samples, indices)
         count = len(indices) if samples.runs_user_code else count_of(batch)
         return (batch, count), count
 
@@ -308,7 +308,7 @@ class ModuleEngine(Engine):
     def _draw(self, place: int, indices: np.ndarray, key: Key, number: int = 0) -> Batch:
         train = self.problem.train
         if not (self.problem.sampler or train.augmented):
-            return train.take(indices)
+            return self.take(train, indices)
         node = int(self.hardware.nodes[place])
         rng = key.child("samples", number, node).generator()
         if self.problem.sampler:

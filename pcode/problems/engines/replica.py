@@ -73,17 +73,16 @@ class Replica:
         if self._row is not None:
             self._row.copy_(row)
         else:
-            for parameter, values in zip(self.parameters, self._layout.views(row.contiguous()), strict=True):
-                as_real(parameter.data).copy_(values)
-        for name, values in buffers.items():
-            self._buffer(name).copy_(values[place])
+            _copy_all([as_real(each.data) for each in self.parameters], self._layout.views(row.contiguous()))
+        _copy_all(list(map(self._buffer, buffers)), [values[place] for values in buffers.values()])
         self._set_mode(training)
 
     def store_buffers(self, buffers: Buffers, place: int) -> None:
-        for name, values in buffers.items():
-            if (buffer := self._buffer(name)).shape != values.shape[1:]:
+        own = list(map(self._buffer, buffers))
+        for buffer, (name, values) in zip(own, buffers.items(), strict=True):
+            if buffer.shape != values.shape[1:]:
                 raise InputError(f"The buffer {name} has changed its shape. Make it as large as it will get at once.")
-            values[place] = buffer
+        _copy_all([values[place] for values in buffers.values()], own)
 
     def changed_parameters(self, row: torch.Tensor) -> list[int]:
         """The numbers of those that are no longer as `become` left them."""
@@ -190,6 +189,13 @@ class Replica:
 
     def _buffer(self, name: str) -> torch.Tensor:
         return getattr(*self._owners[name]).detach()  # looked up each time, since a module may replace its buffer
+
+
+def _copy_all(targets: list[torch.Tensor], sources: list[torch.Tensor]) -> None:
+    """On a GPU, the tensors of one type take one kernel."""
+    for dtype in {target.dtype for target in targets}:
+        pairs = [pair for pair in zip(targets, sources, strict=True) if pair[0].dtype is dtype]
+        torch._foreach_copy_(*zip(*pairs, strict=True))
 
 
 def _is_spread(inputs: Any) -> bool:

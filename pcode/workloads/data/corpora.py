@@ -14,9 +14,7 @@ PTB = (
     Remote(f"{PTB_URL}/ptb.train.txt", "f26c4b92c5fdc7b3f8c7cdcb991d8420"),
     Remote(f"{PTB_URL}/ptb.valid.txt", "aa0affc06ff7c36e977d7cd49e3839bf"),
 )
-WIKITEXT2 = Remote(
-    "https://s3.amazonaws.com/research.metamind.io/wikitext/wikitext-2-v1.zip", "542ccefacc6c27f945fb54453812b3cd"
-)
+WIKITEXT2 = Remote("https://wikitext.smerity.com/wikitext-2-v1.zip", "542ccefacc6c27f945fb54453812b3cd")
 
 
 @datasets.register("ptb")

@@ -1,4 +1,4 @@
-"""Two-class sets from the LIBSVM collection (Chang and Lin), which publishes no checksums."""
+"""Two-class sets from the LIBSVM collection (Chang and Lin)."""
 
 from pathlib import Path
 
@@ -16,6 +16,12 @@ from pcode.workloads.data.files.libsvm import read_blocks, read_libsvm
 
 URL = "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets/binary"
 EPSILON_FEATURES = 2000
+# The collection publishes no checksums, so these are of known copies.
+SHA256 = {
+    "a9a": "f5d5ffd8d865ff41328e7ee043e4b020816914ff6843ff15b98905ddbedce906",
+    "a9a.t": "1f448a153f0320399a7e40836eb207655b0bde0f21fc941cc472193daa9f5de9",
+    "w8a": "6a9fa8fd5f524303240a5db07d4b3d4a51e8b7b4b20a914105d8e3e8c81640f2",
+}
 
 
 @datasets.register("a9a")
@@ -63,13 +69,13 @@ def epsilon(data_dir: str, data_mirror: str | None = None) -> Data:
 
 
 def _fetch(name: str, files: list[str], data_dir: str, mirror: str | None) -> list[Path]:
-    """The files, packed or as users have unpacked them."""
-    unpacked = [file.removesuffix(".bz2") for file in files]
+    """The files as they are published, or as users have them: unpacked, or packed by xz."""
+    forms = [(plain := file.removesuffix(".bz2"), f"{plain}.xz", file) for file in files]
     root = Path(data_dir).expanduser()
-    marks = [folder / file for folder in (root / name, root, root / "libsvm") for file in (files[-1], unpacked[-1])]
+    marks = [folder / form for folder in (root / name, root, root / "libsvm") for form in forms[-1]]
     folder = next((mark.parent for mark in marks if mark.is_file()), root / name)
-    wanted = [plain if (folder / plain).is_file() else file for file, plain in zip(files, unpacked, strict=True)]
-    return fetch([Remote(f"{URL}/{file}", md5=None) for file in wanted], folder, mirror)
+    wanted = [next((form for form in own if (folder / form).is_file()), own[-1]) for own in forms]
+    return fetch([Remote(f"{URL}/{file}", None, SHA256.get(file)) for file in wanted], folder, mirror)
 
 
 def _load(paths: list[Path], n_features: int) -> Data:

@@ -86,7 +86,7 @@ class _Worker:
             self.process.join()
         code = self.process.exitcode
         how = f"was ended by {signal.Signals(-code).name}" if code < 0 else f"ended with status {code}"
-        return failure(task, f"Its process {how}{', as when memory runs out' * (code == -signal.SIGKILL)}.")
+        return failure(task, f"Its process {how}{', as when memory runs out' * (code == -9)}.")
 
 
 def _serve(pipe: Connection) -> None:

@@ -9,7 +9,8 @@ import numpy as np
 from pcode.errors import InputError, did_you_mean, log
 from pcode.problems.samples import Data
 from pcode.workloads.data.arrays import Arrays, assemble
-from pcode.workloads.data.files.layout import Layout, find_layout
+from pcode.workloads.data.files.cells import as_number
+from pcode.workloads.data.files.layout import Layout, find_layout, split_cells
 from pcode.workloads.data.files.opening import held_out_path
 from pcode.workloads.data.files.rows import RowParser
 
@@ -33,7 +34,7 @@ def table_file(
         raise InputError(f"--partition_column is the last column of {path}, so name the --target_column too.")
     train, names = _read(layout, target, group)
     if group is not None:
-        train = replace(train, groups=RowParser(layout, [], group).parse()[1])
+        train = replace(train, groups=_ranks_in(layout, group))
     test = _read_test(held_out_path(test_data), layout, target, group, names) if test_data else None
     return assemble(train, test, test_fraction, task, standardize)
 
@@ -81,6 +82,16 @@ def _read_test(path: Path, training: Layout, target: int, group: int | None, exp
         differing = ", ".join(sorted(set(names) ^ set(expected))) or "their order"
         raise InputError(f"{path} must have the columns of the training table, but differs in: {differing}.")
     return replace(test, inputs=test.inputs[:, np.array([names.index(name) for name in expected[:-1]])])
+
+
+def _ranks_in(layout: Layout, column: int) -> np.ndarray:
+    """Of each row's cell among the column's sorted values: as exact numbers if all are, and otherwise as words."""
+    cells = [(split_cells(row, layout.delimiter)[column:] or [""])[0] for row in layout.rows]
+    if "" in cells:
+        raise InputError(f"{layout.path}, line {layout.line_numbers[cells.index('')]}: --partition_column is empty.")
+    numbers = {cell: int(cell) if cell.isdecimal() else as_number(cell) for cell in set(cells)}
+    values = cells if None in numbers.values() else [numbers[cell] for cell in cells]
+    return np.unique(np.array(values, dtype=object), return_inverse=True)[1]
 
 
 def _find_target(layout: Layout, wanted: str | int | None) -> int:
