@@ -44,7 +44,7 @@ def marked(value, place):
 
 
 class Tally(Counter):
-    """Of "operators", "waits", "bytes copied" to a GPU, "convolutions without cuDNN" and "flattened LSTMs"."""
+    """Of "operators", "waits", "bytes copied" to a GPU, and calls that would be slow under cuDNN."""
 
     def __init__(self):
         super().__init__()
@@ -136,6 +136,8 @@ class Rules(TorchFunctionMode):
         if name in READ_VALUES:
             self.tally.wait()
         self.tally["convolutions without cuDNN"] += name == "conv2d" and not torch.backends.cudnn.enabled
+        if name == "lstm":
+            self.tally["scattered LSTMs"] += len({id(memory_of(each)) for each in arguments[2]}) > 1
         return max(places)
 
     def place_of_indexing(self, tensor, key, value=None):
@@ -198,6 +200,7 @@ def in_a_step(flags, steps=1):
     import pcode
 
     fixed = {"on_cuda": True, "skip_eval": True, "stop_criteria": "iteration", "eval_n_points": 1}
+    fixed["max_bits"] = 1e20  # then every step takes its loss, and not those that the time happens to pick
     tallies = []
     for length in (3, 3 + steps):
         with pretend_gpus() as tally:

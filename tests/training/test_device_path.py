@@ -110,7 +110,11 @@ def test_an_lstms_weights_are_made_one_block(tmp_path):
     (text := tmp_path / "words.txt").write_text((ROOT / "docs/runs.md").read_text())
     flags = {"data": text, "arch": "rnn_lm", "rnn_n_hidden": 4, "rnn_use_pretrained_emb": False, "rnn_bptt_len": 4}
     flags |= {"partition_data": None, "batch_size": 2, "dtype": "float64", "num_iterations": 2, "eval_subset": 8}
-    assert assert_as_on_the_cpu(FEW_STEPS | flags)["flattened LSTMs"] > 0
+    assert dict(assert_as_on_the_cpu(FEW_STEPS | flags))["scattered LSTMs"] == 0
+    problem = pcode.Problem(torch.nn.LSTM(2, 3), lambda out, _: out[0].sum(), (torch.ones(4, 2), torch.ones(4)))
+    with pretend_gpus() as tally:
+        pcode.run(problem=problem, num_epochs=1, on_cuda=True)
+    assert tally["flattened LSTMs"] > 0
 
 
 def test_pixels_stay_on_the_gpu_if_there_is_room(tmp_path):

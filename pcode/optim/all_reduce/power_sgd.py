@@ -62,7 +62,6 @@ class PowerSgd(Algorithm):
         return factored, [m for m in self.layout.matrices if m not in factored]
 
     def first_q(self, matrix: Matrix, like: Rows) -> torch.Tensor:
-        counts = matrix.shape[1], self.r
         j, k = (
             torch.arange(1, count + 1, dtype=torch.float64, device=like.device) for count in (matrix.shape[1], self.r)
         )
