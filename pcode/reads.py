@@ -27,7 +27,11 @@ _LIBRARIES = (
     "/dev/",
     "/etc/",
 )
-_READERS = (str(PACKAGE / "workloads"), str(PACKAGE / "textfile.py"))  # pcode's other reading is of its own files
+_READERS = (
+    str(PACKAGE / "workloads"),
+    str(PACKAGE / "tables"),
+    str(PACKAGE / "textfile.py"),
+)  # pcode's other reading is of its own files
 
 Digests = dict[str, str]  # by path, as it was opened
 

@@ -1,120 +1,62 @@
-"""Text files as people save them: any usual encoding, line ending and delimiter."""
+"""Text files as people save them: in any usual encoding and line ending, and perhaps packed."""
 
-import codecs
-import csv
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+import bz2
+import gzip
+import io
+import lzma
+import math
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, Any
 
-import numpy as np
+from charset_normalizer import from_bytes
 
 from pcode.errors import InputError, require
 
-_MARKS = [(codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16")]
-_INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]|\x1b\\[[0-9;]*m")  # left by pasting, and by joining files
-# A spreadsheet's error cell, such as #N/A or #DIV/0!, starts no comment.
-_COMMENT = re.compile(r'(^"?|\s)#(?!N/A|[A-Z/0]+[!?]).*|^(%|//|```).*|^sep=.$')
+PACKED_SUFFIXES = (".gz", ".bz2", ".xz")
+STREAMED_BYTES = 2**28  # a larger file was written by a program, and is taken to be UTF-8
+# By whether there are zero bytes. Offered all at once, a short file in UTF-8 is sometimes taken for UTF-16.
+_ENCODINGS = {False: ["utf_8", "cp1252", "latin_1"], True: ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]}
+_OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 
 
 def read_text(path: Path, most_bytes: int | None = None) -> str:
-    try:
-        with path.open("rb") as file:  # a pipe has no size to ask for beforehand
-            raw = file.read(-1 if most_bytes is None else most_bytes + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    with open_bytes(path) as file:  # a pipe has no size to ask for beforehand
+        raw = file.read(-1 if most_bytes is None else most_bytes + 1)
     if most_bytes is not None and len(raw) > most_bytes:
         raise InputError(f"{path} is larger than {most_bytes:,} bytes, which is the limit for such a file.")
-    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in raw[:2]:
-        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
+    readings = from_bytes(raw, cp_isolation=_ENCODINGS[b"\0" in raw], threshold=math.inf, preemptive_behaviour=False)
+    # The library ranks by how much a reading looks like prose, and so turns a list of arrows such as → into â†’.
+    decoded = min(readings, key=lambda reading: "utf_8" not in reading.could_be_from_charset, default=None)
+    require(decoded is not None and "\0" not in str(decoded), f"{path} is not a text file. Save it as UTF-8.")
+    return str(decoded).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    """The unpacked content. Packing is told by content, since browsers unpack a download and keep its name."""
     try:
-        text = raw.decode(encoding)
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")  # what Windows calls ANSI
-    if "\0" in text:
-        raise InputError(f"{path} is not a text file.")
-    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+        with path.open("rb") as file:
+            start = file.peek(8)
+            unpack = next((opener for mark, opener in _OPENERS.items() if start.startswith(mark)), None)
+            yield unpack(file) if unpack else file
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        cause = getattr(error, "strerror", None) or f"it is damaged ({error})"
+        raise InputError(f"Cannot read {path}: {cause}.") from None
 
 
-@dataclass(frozen=True)
-class Line:
-    number: int
-    cells: list[str]
+@contextmanager
+def open_text(path: Path) -> Iterator[IO[str]]:
+    """For files that may be too large to hold at once."""
+    with open_bytes(path) as file:
+        if isinstance(file, io.BufferedReader) and path.stat().st_size <= STREAMED_BYTES:
+            yield io.TextIOWrapper(io.BytesIO(read_text(path).encode()), encoding="utf-8")
+        else:
+            yield io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace")
 
 
-def number_columns(
-    path: Path, names: Sequence[str], keeps_empty_rows: bool
-) -> tuple[list[int], dict[str, np.ndarray], list[str]]:
-    """Each row's line number, the columns that have these names, and the other names. An empty cell is NaN."""
-    text = read_text(path)
-    lines = split_cells(text, path, keeps_empty_rows)
-    headers = [["_".join(cell.casefold().split()) for cell in line.cells] for line in lines[:20]]
-    start = next((i for i, header in enumerate(headers) if set(header) & set(names)), None)
-    if start is None:
-        return [line.number for line in lines], {}, []
-    header, rows = headers[start], lines[start + 1 :]
-    columns = {name: np.full(len(rows), np.nan) for name in header if name in names}
-    for name in columns:
-        require(header.count(name) == 1, f"{path} has two columns named {name}.")
-    if keeps_empty_rows and len(header) == 1 and rows:
-        for number, line in enumerate(text.split("\n")[rows[0].number : rows[-1].number], rows[0].number + 1):
-            require(line.strip(), f'{path}, line {number} is blank. Remove it, or write "" for an empty cell.')
-    for i, row in enumerate(rows):
-        place = f"{path}, line {row.number}"
-        require(len(row.cells) <= len(header), f"{place} has {len(row.cells)} cells, but the header has {len(header)}.")
-        for name, cell in zip(header, row.cells, strict=False):
-            if cell and name in columns:
-                is_clear = not re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell)
-                require(is_clear, f"{place}: in {cell}, the comma may mark decimals or thousands. Write it without.")
-                require((value := parse_number(cell)) is not None, f"{place}: {name} is '{cell[:40]}', not a number.")
-                columns[name][i] = value
-    return [row.number for row in rows], columns, [name for name in header if name and name not in names]
-
-
-def split_cells(content: str, path: Path, keeps_empty_rows: bool = False) -> list[Line]:
-    """The lines that hold something, split at semicolons, tabs, bars, commas or else spaces. `#` starts a comment.
-
-    An empty row is a line of nothing but separators or quotes.
-    """
-    lines = []
-    for number, text in enumerate(content.split("\n"), start=1):
-        text = _COMMENT.sub("", _INVISIBLE.sub("", text))
-        if text.strip(" \xa0" if keeps_empty_rows else ' \t,;|"\xa0'):
-            lines.append((number, text))
-    delimiter = _delimiter([text.strip() for _, text in lines[-20:]])
-    found = []
-    for number, text in lines:
-        try:
-            spaced = text if delimiter else " ".join(text.split())
-            cells = next(csv.reader([spaced], delimiter=delimiter or " ", skipinitialspace=True), [])
-        except csv.Error as error:
-            raise InputError(f"{path}, line {number}: {error}.") from None
-        cells = [cell.strip() for cell in cells]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells or keeps_empty_rows:
-            found.append(Line(number, cells))
-    return found
-
-
-def _delimiter(sample: list[str]) -> str | None:
-    # In "0,5 0,5" the commas are decimal, and spaces separate.
-    sample = [re.sub(r"(?<!\S)-?\d+,\d+(?![\w,])", "0", text) if " " in text else text for text in sample]
-    return next((mark for mark in ";\t|," if 2 * sum(mark in text for text in sample) > len(sample)), None)
-
-
-def parse_number(cell: str) -> float | None:
-    """A number with a decimal point or comma, a percentage or a fraction; None for anything else.
-
-    >>> [parse_number(cell) for cell in ("0,25", "1/4", "25%", "a")]
-    [0.25, 0.25, 0.25, None]
-    """
-    cell = cell.replace("−", "-").replace("．", ".").replace(",", ".")
-    top, slash, bottom = cell.partition("/")
-    try:
-        if cell.endswith("%"):
-            return float(cell[:-1]) / 100
-        return float(top) / float(bottom) if slash else float(cell)
-    except (ValueError, ZeroDivisionError):
-        return None
+def suffix_of(path: Path) -> str:
+    """In lower case, and without that of any packing."""
+    return (path.with_suffix("") if path.suffix.lower() in PACKED_SUFFIXES else path).suffix.lower()

@@ -35,7 +35,9 @@ from pcode.parameters.command_line import parse_flags
 from pcode.parameters.reading import validate
 from pcode.runs import RunFolder
 from pcode.runs.checkpoints import read_manifest
-from pcode.textfile import parse_number, read_text, split_cells
+from pcode.tables.cells import parse_number
+from pcode.tables.lines import lines_of
+from pcode.textfile import read_text
 from pcode.transport.environment import cores_of_this_rank, current_world
 from pcode.transport.hostfile import read_hostfile
 from pcode.workloads.data import datasets, femnist
@@ -118,7 +120,7 @@ FILES = {
     "hosts": (b"# ours\nalpha slots=2 max_slots=4\nme@beta.example:3\ngamma 2\nalpha\n", hosts),
     "cells.txt": (
         TABLE,
-        lambda path: [parse_number(cell) for line in split_cells(read_text(path), path) for cell in line.cells],
+        lambda path: [parse_number(cell) for line in lines_of(read_text(path)) for cell in line.cells],
     ),
     "sweep.yaml": ((SAMPLES / "sweep_v1.yaml").read_bytes(), lambda path: expand(read_sweep(path), {})),
     "tuning.yaml": (TUNING, tuning),

@@ -11,10 +11,10 @@ from pcode.network.availability import Availability, RandomSpells, Trace
 from pcode.network.clock import Conditions
 from pcode.parameters import FLAGS, Settings
 from pcode.randomness import Key
-from pcode.textfile import number_columns
 
 OF_A_DEVICE = ("compute_time", "uplink", "downlink")
 OF_A_SPELL = ("node", "start", "end")
+_NO_NUMBERS = {"": math.nan, "inf": math.inf}
 
 
 def conditions_of(settings: Settings, n: int, is_periodic: bool) -> Conditions:
@@ -71,7 +71,21 @@ def _devices(path: Path, n: int) -> dict[str, np.ndarray]:
 
 
 def _columns(path: Path, names: tuple[str, ...], keeps_empty_rows: bool) -> tuple[list[int], dict[str, np.ndarray]]:
-    lines, columns, others = number_columns(path, names, keeps_empty_rows)
-    for other in others if columns else ():
-        log.warning("The column %s of %s is not used.%s", other, path, did_you_mean(other, names))
+    """Each row's line number, and those of these columns that there are. An empty cell is NaN."""
+    from pcode.tables.table import Table  # pandas is slow to import, and few runs need it
+
+    def key(cell: str) -> str:
+        return "_".join(cell.casefold().split())
+
+    table = Table(path, None, lambda cells: any(key(cell) in names for cell in cells), keeps_empty_rows)
+    found, lines = list(map(key, table.names or ())), table.line_numbers
+    if keeps_empty_rows and table.width == 1 and (gaps := sorted({*range(lines[0], lines[-1])} - {*lines})):
+        raise InputError(f'{path}, line {gaps[0]} is blank. Remove it, or write "" for an empty cell.')
+    columns = {}
+    for column, name in enumerate(found if {*found} & {*names} else ()):
+        require(name not in columns, f"{path} has two columns named {name}.")
+        if name in names:
+            columns[name] = table.read(column, lambda cell: _NO_NUMBERS.get(cell.lower()) or table.number(cell))
+        elif name:
+            log.warning("The column %s of %s is not used.%s", name, path, did_you_mean(name, names))
     return lines, columns

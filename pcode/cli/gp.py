@@ -5,7 +5,7 @@ import sys
 from argparse import SUPPRESS, Namespace
 from pathlib import Path
 
-from pcode.cli.parser import Parser, count, user_path
+from pcode.cli.parser import Parser, boolean, count, user_path
 from pcode.cli.ranks import ranks_to_start, relaunch
 from pcode.errors import InputError, require
 
@@ -36,7 +36,7 @@ def _fit_parser() -> Parser:
     add("file", type=user_path, metavar="FILE")
     add("--target", required=True, metavar="COLUMN", help="a name or a number from 1; several with commas")
     add("--inputs", metavar="COLUMNS", help="default: every other column of numbers or dates")
-    add("--date_format", metavar="FORMAT", help=DATE_FORMAT)
+    _add_file_options(parser)
     add("--kernel", default="auto", help="such as 'rbf + rbf * periodic' (default: auto, which looks for a cycle)")
     add("--period", type=float, help="where a periodic kernel starts, in days for dates (default: from the data)")
     add("--num_inducing", type=count, default=100, metavar="M", help="inducing inputs (default: 100)")
@@ -69,7 +69,7 @@ def _predict_parser() -> Parser:
     parser = Parser("pcode gp predict", "For each row of a table: the mean, deviation and 95% band of the target.")
     parser.add_argument("model", type=user_path, metavar="MODEL", help="as saved by pcode gp fit")
     parser.add_argument("file", type=user_path, metavar="FILE", help="a table with the model's input columns")
-    parser.add_argument("--date_format", metavar="FORMAT", help=DATE_FORMAT)
+    _add_file_options(parser)
     parser.add_argument("-o", "--out", type=user_path, metavar="CSV", help="default: print it")
     return parser
 
@@ -93,8 +93,10 @@ def _predict(options: Namespace) -> int:
     _require_writable([options.out], kept=[options.model, options.file])
 
     from pcode.gp.tables.model import TableModel
+    from pcode.tables.table import Dialect
 
-    text = TableModel.load(options.model).predictions(options.file, options.date_format)
+    dialect = Dialect(options.separator, options.decimal_mark, options.header)
+    text = TableModel.load(options.model).predictions(options.file, options.date_format, dialect)
     if options.out is None:
         sys.stdout.write(text)
         return 0
@@ -114,3 +116,12 @@ def _require_writable(outputs: list[Path | None], kept: list[Path]) -> None:
         if path.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
             raise InputError(f"Cannot write {path}. Name a file in a folder that you may write to.")
         taken.add(path.resolve())
+
+
+def _add_file_options(parser: Parser) -> None:
+    parser.add_argument("--date_format", metavar="FORMAT", help=DATE_FORMAT)
+    parser.add_argument("--separator", help="between cells: a character, tab or space (default: found out)")
+    parser.add_argument("--decimal_mark", choices=[".", ","], help="default: found out")
+    parser.add_argument(
+        "--header", type=boolean, metavar="BOOL", help="whether a line names the columns (default: found out)"
+    )

@@ -14,6 +14,7 @@ from pcode.gp.tables.model import Columns, TableModel, read_samples
 from pcode.gp.tables.start import starting_kernel
 from pcode.randomness import Key
 from pcode.runs.recorder import logging_on
+from pcode.tables.table import Dialect
 from pcode.transport.connect import connect
 from pcode.transport.environment import cores_of_this_rank, current_world
 
@@ -52,7 +53,8 @@ def _prepare(
         suffix_of(options.plot, FIGURE_FORMATS)
     require(options.graph_topology or not flags, f"Only gossip uses --{', --'.join(flags)}. Add --graph_topology.")
     gossip = Gossip(**flags) if options.graph_topology else None
-    columns, X, Y = read_samples(options.file, options.target, options.inputs, options.date_format)
+    dialect = Dialect(options.separator, options.decimal_mark, options.header)
+    columns, X, Y = read_samples(options.file, options.target, options.inputs, options.date_format, dialect)
     count = int(np.ceil(options.test_fraction * len(X)))
     require(
         count <= len(X) - 2, f"--test_fraction {options.test_fraction} leaves fewer than two rows to fit. Lower it."

@@ -100,6 +100,7 @@ Numbers = Annotated[tuple[NonNegative, ...], BeforeValidator(_list)]
 Positives = Annotated[tuple[Positive, ...], BeforeValidator(_list), Field(min_length=1)]
 Naturals = Annotated[tuple[Natural, ...], BeforeValidator(_list)]
 Text = Annotated[str, BeforeValidator(_text)]
+Texts = Annotated[tuple[Text, ...], BeforeValidator(_list)]
 FilePath = Annotated[str, BeforeValidator(_path)]
 FilePaths = Annotated[
     tuple[FilePath, ...], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])

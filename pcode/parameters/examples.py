@@ -1,4 +1,4 @@
-"""The example configs, which come with the package so that the manual's commands need no clone."""
+"""The example configs and graphs, which come with the package so that the manual's commands need no clone."""
 
 import os
 from pathlib import Path
@@ -6,16 +6,16 @@ from pathlib import Path
 from pcode.errors import log
 
 
-def examples_folder() -> Path:
+def examples_folder(name: str = "configs") -> Path:
     """That of the wheel, or else of the checkout."""
     package = Path(__file__).parents[1]
-    return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return package / name if (package / name).is_dir() else package.parent / name
 
 
-def own_or_example(path: Path) -> Path:
+def own_or_example(path: Path, folder: str = "configs") -> Path:
     """configs/NAME.yaml stands for pcode's example of that name, unless the user has such a file."""
-    example = examples_folder() / path.name
-    if path.parent != Path("configs") or os.path.lexists(path) or not os.path.isfile(example):  # noqa: PTH113 (never raises)
+    example = examples_folder(folder) / path.name
+    if path.parent != Path(folder) or os.path.lexists(path) or not os.path.isfile(example):  # noqa: PTH113 (never raises)
         return path
     log.warning("There is no %s here, so pcode's own is used: %s", path, example)
     return example

@@ -127,6 +127,8 @@ def _tidied(name: str, value: Any) -> Any:
     if not isinstance(value, str) or name == "method":
         return str(value).removeprefix("torch.") if name == "dtype" else value
     word = value.strip().lower()
+    if name == "graph_topology" and word.startswith("topologies/"):
+        return str(own_or_example(Path(value.strip()), "topologies"))
     if word in ("none", "null", "") and FLAGS[name].default is None:
         return None
     return word if word in FLAGS[name].choices else value.strip()

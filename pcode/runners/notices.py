@@ -3,11 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+import torch
+
 from pcode.build.assemble import Run
 from pcode.build.auto import auto_values
 from pcode.build.timeline import counts_epochs, schedule_name
 from pcode.errors import log
 
+RAW = 30  # a size of features that a usual learning rate does not suit
 FAR_ABOVE = 1.5  # times the starting loss
 _STEPS = ("consensus_stepsize", "gamma", "theta", "eta", "omega", "dual_lr", "alpha", "zeta")
 
@@ -95,6 +99,8 @@ def _likely_cause(run: Run) -> str:
     plan, settings = run.plan, run.plan.settings
     if settings.byzantine_ids and settings.aggregator == "mean":
         return f"The likely cause is --attack {settings.attack}, against which --aggregator mean is no defence."
+    if "standardize" in plan.used and not settings.standardize and (largest := _largest_feature(run)) > RAW:
+        return f"The likely cause is that the features are as large as {largest:g}. Try --standardize True."
     safe = auto_values(plan, run.rates.peak, run.network.quality)
     excess = {name: getattr(settings, name) / safe[name] for name in _STEPS if safe.get(name)}
     if excess and excess[name := max(excess, key=excess.__getitem__)] > 2:
@@ -106,6 +112,12 @@ def _likely_cause(run: Run) -> str:
     others += " or --dp_noise_multiplier" if settings.dp_clip and settings.dp_noise_multiplier else ""
     milder = ", or a milder compressor" if run.network.quality != 1 and not excess else ""
     return f"The likely cause is --lr {settings.lr:g}{momentum}. Try a smaller --lr{others}{milder}."
+
+
+def _largest_feature(run: Run) -> float:
+    train = run.engine.problem.train
+    inputs = train.take(np.unique(np.linspace(0, len(train) - 1, 200, dtype=int)))[0]
+    return float(inputs.to_dense().abs().max()) if torch.is_tensor(inputs) and inputs.is_floating_point() else 0.0
 
 
 def _warn_of_epoch_length(run: Run, subject: str) -> None:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from pcode.errors import InputError
-from pcode.textfile import parse_number
+from pcode.tables.cells import parse_number
 
 QUANTITIES = ("bandwidth", "latency")
 KNOWN = (*QUANTITIES, "turn")

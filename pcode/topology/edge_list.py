@@ -7,8 +7,9 @@ from collections.abc import Hashable, Iterable
 from pathlib import Path
 from typing import Any
 
-from pcode.errors import InputError
-from pcode.textfile import Line, parse_number, split_cells
+from pcode.errors import InputError, log
+from pcode.tables.cells import parse_number
+from pcode.tables.lines import Line, lines_of
 from pcode.topology.attributes import KNOWN, meaning_of
 from pcode.topology.base import Topology
 from pcode.topology.links import Link, from_links, in_order
@@ -32,7 +33,7 @@ class EdgeList:
         # networkx.write_edgelist ends each line with a dict.
         self._dicts = {i: row[row.index("{") :] for i, row in enumerate(rows, 1) if re.match(r"[^#%{]+\{.*\}\s*$", row)}
         bare = [row.partition("{")[0] if i in self._dicts else row for i, row in enumerate(rows, 1)]
-        self.lines = split_cells("\n".join(bare), path)
+        self.lines = lines_of("\n".join(bare))
         above = rows[: self.lines[0].number - 1] if self.lines else []
         comments = [row.strip(' \t#%/"') for row in above]
         self._all_one_way = any(re.match(r"directed( graph\b|\W*$)", row, re.IGNORECASE) for row in comments)
@@ -42,7 +43,8 @@ class EdgeList:
 
     def topology(self) -> Topology:
         spellings: dict[str, str] = {}
-        links = [self._link(line, spellings) for line in (self._body if self._header else self._without_title())]
+        lines = self._body if self._header else self._without_size(self._without_title())
+        links = [self._link(line, spellings) for line in lines]
         names = list(spellings.values())
         self._require_no_strays(names, links)
         if numbers := numbers_of(names):
@@ -68,7 +70,7 @@ class EdgeList:
             if (header := _as_header(line.cells)) and not _nodes_in(later) & _nodes_in([line]):
                 return header, later
         for comment in reversed(comments[-TOP:]):
-            for line in split_cells(comment, self.path):
+            for line in lines_of(comment):
                 header = _as_header(line.cells)
                 if len(header) > 2 and any(meaning_of(name)[0] in KNOWN for name in header):
                     return header, self.lines
@@ -89,6 +91,26 @@ class EdgeList:
                 break
             lines = rest
         return lines
+
+    def _without_size(self, lines: list[Line]) -> list[Line]:
+        """A first line may give the number of nodes, and then that of links."""
+        first, rest = lines[0].cells, lines[1:]
+        if not (rest and len(first) <= 2 and all(cell.isdecimal() for cell in first)):
+            return lines
+        nodes, pairs = _nodes_in(rest), {frozenset(line.cells[:2]) for line in rest}
+        fits = int(first[0]) == len(nodes) and (len(first) == 1 or int(first[1]) in (len(rest), len(pairs)))
+        if len(first) == 1 and not fits:
+            raise InputError(
+                f"{self.path}, line {lines[0].number}: it gives {first[0]} nodes, but {len(nodes)} have links."
+            )
+        if fits and len(set(first)) == 2 and set(first) <= nodes and frozenset(first) not in pairs:
+            raise InputError(
+                f"{self.path}, line {lines[0].number}: {' '.join(first)} may be a link, or the numbers of nodes and "
+                "links. Move it down if it is a link, and otherwise start it with #."
+            )
+        if fits:
+            log.info("%s: line %d is taken for the size of the graph.", self.path, lines[0].number)
+        return rest if fits else lines
 
     def _link(self, line: Line, spellings: dict[str, str]) -> Link:
         where, columns = f"{self.path}, line {line.number}", self._header or ["source", "target", "weight"]

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from pcode.errors import InputError, log
-from pcode.textfile import Line, parse_number
+from pcode.tables.cells import parse_number
+from pcode.tables.lines import Line
 from pcode.topology.base import Names, Topology, pattern, tidy
 from pcode.topology.checks import require_mixing_matrix, summing_axes
 from pcode.topology.convert import from_matrix, repaired

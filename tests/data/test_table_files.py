@@ -1,11 +1,14 @@
 import gzip
+import io
 import logging
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
+import pcode
 from pcode.errors import InputError
 from pcode.workloads.data import datasets
 
@@ -80,11 +83,10 @@ def test_each_form_gives_the_clean_result(load, form, name):
         ("a;y\n1.200;0\n800;1\n", "line 2, column 1 (a): '1.200' may mean 1200 or 1,2"),
         ("a,y\n1,$5.10\n2,$6.20\n", "line 2, column 2 (y): '$5.10' is not a number"),
         (CLEAN + "1.251,1240.25,Total\n", "line 6: 'Total' looks like a summary"),
-        ("kind,a,y\ncat,1,0\ndog,2,1\n", "line 2, column 1 (kind): 'cat' is not a number. Features must be numbers"),
         ("".join(f"{n},{n} kg\n" for n in range(30)), "are not numbers and hardly repeat"),
         ("0,1,2,3,4\n5,0,0,9,1\n7,0,3,0,0\n", "line 1: 0, 1, 2, ... may be a header or a sample"),
         ("1\n2\n3\n", "has only a target column"),
-        (HEADER, "has no column of numbers"),
+        (HEADER, "holds no rows below its header"),
         ("", "holds no samples"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "it is damaged"),
         (b"PK\x03\x04\x00\x00", "not in a format that pcode reads"),
@@ -164,3 +166,105 @@ def test_standardizing_uses_only_the_training_rows(load):
     assert len(held) == 5 and sorted([*seen, *held]) == [n**2 for n in range(20)]
     assert np.allclose(data.test.inputs[:, 0], (held - seen.mean()) / seen.std())
     assert not data.train.inputs[:, 1].any()
+
+
+WHOLE = np.array([[7, 4, 1], [3, 5, 0], [6, 2, 1], [9, 8, 0]])
+FRAME = pd.DataFrame(WHOLE, columns=["a", "b", "y"])
+WRITTEN = {
+    "pandas, unnamed": pd.DataFrame(WHOLE).to_csv(),
+    "pandas, saved twice": FRAME.to_csv().replace(",a", "Unnamed: 0,a"),
+    "write.table": '"a" "b" "y"\n' + "".join(f'"r{i}" {a} {b} {y}\n' for i, (a, b, y) in enumerate(WHOLE)),
+    "write.table, unquoted": "a\tb\ty\n" + "".join(f"{i}\t{a}\t{b}\t{y}\n" for i, (a, b, y) in enumerate(WHOLE, 1)),
+    "write.csv": '"","a","b","y"\n' + "".join(f'"{i}",{a},{b},{y}\n' for i, (a, b, y) in enumerate(WHOLE, 1)),
+    "savetxt": "# a b y\n" + "".join(f"{a:.18e} {b:.18e} {y:.18e}\n" for a, b, y in WHOLE),
+}
+
+
+@pytest.mark.parametrize("form", WRITTEN)
+def test_what_pandas_r_and_numpy_write(load, form):
+    data = load(WRITTEN[form])
+    assert data.train.inputs.tolist() == WHOLE[:, :2].tolist() and data.train.targets.tolist() == [1, 0, 1, 0]
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "xlsx"])
+def test_parquet_and_workbooks(tmp_path, suffix):
+    frame, path = pd.read_csv(io.StringIO(CLEAN)), tmp_path / f"pets.{suffix}"
+    frame.to_parquet(path) if suffix == "parquet" else frame.to_excel(path, startrow=2, startcol=1, index=False)
+    data = datasets.build(str(path), {})
+    assert data.train.inputs.tolist() == FEATURES and data.train.targets.tolist() == CLASSES
+    frame.loc[1, "mass"] = None
+    frame.to_parquet(path) if suffix == "parquet" else frame.to_excel(path)
+    with pytest.raises(InputError, match=r"line 3, column \d \(mass\)"):
+        datasets.build(str(path), {})
+    path.write_bytes(b"PK\x03\x04")
+    with pytest.raises(InputError, match="Cannot read"):
+        datasets.build(str(path), {})
+
+
+def test_text_columns_become_one_hot_features_and_others_can_be_dropped(load, caplog):
+    table = "name,colour,mass,y,note\nAnn,red,1,0,\nBo,Blue,2,1,late\nCy,RED ,3,0,\nDi,?,4,1,\n"
+    data = load(table, test="colour,mass,y\ngreen,5,1\nblue,6,0\n", drop_columns=["name", "5"])
+    assert data.train.inputs.tolist() == [[0, 0, 1, 1], [0, 1, 0, 2], [0, 0, 1, 3], [1, 0, 0, 4]]
+    assert data.test.inputs.tolist() == [[0, 0, 0, 5], [0, 1, 0, 6]]
+    assert "colour (3)" in caplog.text and "1 rows have a colour that training lacks" in caplog.text
+
+
+@pytest.mark.parametrize("header", ["cap,smell,kind\n", ""])
+def test_a_table_of_words_alone(load, header):
+    data = load(header + "x,a,e\nb,n,p\nx,n,p\nb,a,e\n")
+    assert data.train.inputs.tolist() == [[0, 1, 1, 0], [1, 0, 0, 1], [0, 1, 0, 1], [1, 0, 1, 0]]
+
+
+@pytest.mark.parametrize("cell", ["Customer {}", "{} kg", "2024-01-{:02}"])
+def test_a_column_of_names_amounts_or_dates_is_not_taken_for_categories(load, cell):
+    with pytest.raises(InputError, match=r"--drop_columns|is not a number"):
+        load("a,b,y\n" + "".join(f"{cell.format(n % 28 + 1)},0.5,{n % 2}\n" for n in range(50)))
+
+
+def test_plus_and_minus_are_labels(load):
+    assert load("a,y\n1,-\n2,+\n3,-\n").train.targets.tolist() == [1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("content", "rows", "notice"),
+    [
+        ("tag,a\n#1,2\nx,3\n#1,3\ny,3\nx,4\n", 5, "taken for samples (lines 2, 4)"),
+        ("tag,a\n#x,2\nx,3\n# y,3\ny,3\nx,4\n", 3, "left out (lines 2, 4)"),
+        ("tag,a\n1,2\n#0,3\n0,3\n1,4\n", 3, "left out (line 3)"),
+        ("tag,a\n#f00,2\n#0f0,3\n#f00,3\n#0f0,5\n", 4, ""),
+    ],
+)
+def test_a_whole_row_after_a_hash_is_never_dropped_in_silence(load, caplog, content, rows, notice):
+    assert len(load(content, target_column="tag").train) == rows
+    assert notice in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "step", "warns"), [("Customer_ID", 7, True), ("userId", 7, True), ("row", 1, True), ("acid", 7, False)]
+)
+def test_a_column_that_looks_like_an_id_is_named(load, caplog, name, step, warns):
+    load(f"{name},a,y\n" + "".join(f"{n * step},0.5,{n % 2}\n" for n in range(12)))
+    assert (f"the feature {name} looks like an id. If it is one, name it in --drop_columns" in caplog.text) == warns
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "inputs"),
+    [
+        ("a;y\n1.200;0\n800;1\n", {"decimal_mark": ","}, [[1200], [800]]),
+        ("a;y\n1.200;0\n800;1\n", {"decimal_mark": "."}, [[1.2], [800]]),
+        ("a:y\n1:0\n2:1\n", {"separator": ":"}, [[1], [2]]),
+        ("0,1,2,3,4\n5,0,0,9,1\n7,0,3,0,0\n", {"header": True}, [[5, 0, 0, 9], [7, 0, 3, 0]]),
+        ("0,1,2,3,4\n5,0,0,9,1\n", {"header": False}, [[0, 1, 2, 3], [5, 0, 0, 9]]),
+        ("1990,2000,y\n1,2,0\n3,4,1\n", {"header": True}, [[1, 2], [3, 4]]),
+    ],
+)
+def test_flags_settle_what_is_ambiguous(load, content, flags, inputs):
+    assert load(content, **flags).train.inputs.tolist() == inputs
+
+
+def test_a_run_that_diverges_on_raw_features_suggests_standardizing(tmp_path, caplog):
+    (path := tmp_path / "raw.csv").write_text(
+        "a,income,y\n" + "".join(f"{n % 3},{9000 + n**2},{n / 7}\n" for n in range(30))
+    )
+    assert pcode.run(data=path, arch="linear_regression", num_epochs=50).status == "diverged"
+    assert "Try --standardize True" in caplog.text

@@ -53,7 +53,7 @@ class Shrinking(optim.Optimizer):
         (optim.Adamax, {"weight_decay": 0.1}),
         (optim.NAdam, {"weight_decay": 0.1, "decoupled_weight_decay": True}),
         (optim.RAdam, {"weight_decay": 0.1}),
-        (optim.Adafactor, {"weight_decay": 0.1}),
+        *([(optim.Adafactor, {"weight_decay": 0.1})] if hasattr(optim, "Adafactor") else []),  # from torch 2.5
         (optim.Rprop, {"maximize": True}),
         (Shrinking, {}),
     ],

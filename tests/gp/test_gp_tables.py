@@ -120,3 +120,12 @@ def test_a_formula_gives_its_kernel():
     assert [name for name in kernel.parameters if "variance" in name] == [
         f"{name}.variance" for name in ("linear", "matern52", "periodic")
     ]
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("shape", [[2, 2, 3, 4, 5, 5, 3, 1, 4, 5, 8, 12], [0] * 11 + [9]])
+def test_a_yearly_cycle_with_a_sharp_peak_is_found_despite_gaps(shape, seed):
+    rng = np.random.default_rng(seed)
+    months = np.sort(rng.permutation(120)[:96])
+    sales = np.take(shape, months % 12) * (1 + months / 200) + rng.normal(0, 0.3, 96)
+    assert find_period(months.astype(float), sales[:, None]) == pytest.approx(12, rel=0.02)

@@ -155,7 +155,7 @@ def test_refusals(flags, cause):
         ("node,start,end\n4,0,1\n", "line 2: the nodes are numbered 0 to 3, not 4"),
         ("node,start,end\n1,5,2\n", "line 2: a spell needs"),
         ("node,start,end\n1,5,\n", "line 2: a cell is empty"),
-        ("node,start,end\n1,10:30,11:00\n", "start is '10:30', not a number"),
+        ("node,start,end\n1,10:30,11:00\n", "'10:30' is not a number"),
         ("node,start,end\n" + "".join(f"{i},0,0\n" for i in range(4)), "no node is ever online"),
     ],
 )

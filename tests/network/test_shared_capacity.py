@@ -69,7 +69,7 @@ def test_a_file_of_devices_equals_the_flags_and_its_empty_cells_take_theirs(tmp_
         ("speed\n" + "1\n" * 6, "needs a header with any of"),
         ("uplink\n1\n0\n" + "1\n" * 4, "line 3: uplink cannot be 0"),
         ("uplink\n10 Mbit\n" + "1\n" * 5, "line 2"),
-        ('uplink,downlink\n"1,000",1\n' + "1,1\n" * 5, "decimals or thousands"),
+        ('uplink,downlink\n"1,000",1\n' + "1,1\n" * 5, "may mean 1000 or 1.0"),
         ("node,uplink\n" + "".join(f"{5 - i},1\n" for i in range(6)), "row i is node i"),
         ("uplink\n1\n\n" + "1\n" * 6, "line 3 is blank"),
     ],

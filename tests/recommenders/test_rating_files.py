@@ -114,9 +114,9 @@ def test_a_bad_row_is_named_even_if_it_is_the_first(tmp_path, place, line, messa
     ("files", "flags", "message"),
     [
         ({}, {}, "holds no ratings. Place there"),
-        ({"u.data": ""}, {}, "u.data holds no ratings"),
-        ({"ratings.csv": "user,item,rating\n1,2,3\n"}, {}, "line 1: no column is headed time"),
-        ({"ratings.csv": "user,user,item,rating,time\n1,2,3,4,5\n"}, {}, "line 1: several columns"),
+        ({"u.data": ""}, {}, "u.data holds no samples"),
+        ({"ratings.csv": "user,a,b,c,time\n1,2,3,4,5\n"}, {}, "no column is headed item"),
+        ({"ratings.csv": "user,user,item,rating,time\n1,2,3,4,5\n"}, {}, "several columns may hold the user"),
         ({"u.data": "ann,soap,,2020-01-01\nbo,soap,2,2020-01-01\n"}, {}, "line 1: the rating is missing"),
         ({"ratings.csv": CSV}, {"trans_score": 6}, "reaches --trans_score 6"),
         ({"ratings.csv": CSV}, {"arch": "mlp"}, "mlp is not a recommender"),
@@ -157,3 +157,29 @@ def test_damage_is_read_or_refused_but_never_crashes(tmp_path, name):
         except InputError:
             outcomes.add("refused")
     assert outcomes == {True, "refused"}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        as_text([(u, i, t) for u, i, _, t in ROWS], "\t", ["user_id:token", "item_id:token", "timestamp:float"]),
+        as_text([(u, i, t, -3.5) for u, i, _, t in ROWS], ",", ["user", "item", "timestamp", "latitude"]),
+        as_text([(u, i, t + 10**9) for u, i, _, t in ROWS]),
+    ],
+    ids=["three columns", "an unrelated fourth", "no header"],
+)
+def test_every_row_counts_where_there_is_no_rating(tmp_path, content):
+    assert interactions(load(saved(tmp_path, "clicks.inter", content))) == expected(ROWS)
+
+
+@pytest.mark.parametrize(("width", "header"), [(3, HEADER[:3]), (3, None), (2, None)])
+def test_without_times_the_order_is_that_of_the_file(tmp_path, caplog, width, header):
+    content = as_text([row[:width] for row in ROWS], ",", header)
+    in_order = [(user, item, rating, place) for place, (user, item, rating, _) in enumerate(ROWS)]
+    assert interactions(load(saved(tmp_path, "ratings.csv", content))) == expected(in_order)
+    assert "has no times" in caplog.text
+
+
+def test_codes_that_are_mostly_digits_are_names(tmp_path):
+    table = [(user, f"{item:09}{'X' if item == ROWS[3][1] else 7}", *rest) for user, item, *rest in ROWS]
+    assert interactions(load(saved(tmp_path, "ratings.csv", as_text(table, ",")))) == expected(table)

@@ -1,12 +1,17 @@
+import gzip
+import io
 from pathlib import Path
 
 import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.io
+import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pcode.build.plan import make_plan
 from pcode.errors import InputError
 from pcode.topology.build import build_topology
 
@@ -216,3 +221,88 @@ def test_damaged_files_give_a_sound_graph_or_a_message(tmp_path_factory, text, e
     else:
         np.testing.assert_allclose(graph.weights.sum(axis=1), 1)
         assert graph.weights.min() >= 0
+
+
+def market(matrix, **options):
+    file = io.BytesIO()
+    scipy.io.mmwrite(file, matrix, **options)
+    return file.getvalue()
+
+
+def written(save, *contents, **named):
+    file = io.BytesIO()
+    save(file, *contents, **named)
+    return file.getvalue()
+
+
+LINKS = nx.to_scipy_sparse_array(KITE)
+FROM_ONE = links("{} {}", lambda node: node + 1)
+OWN_FORMATS = {
+    "pattern.mtx": market(LINKS, field="pattern"),
+    "general.mtx": market(LINKS, symmetry="general"),
+    "weights.mtx": market(scipy.sparse.coo_array(WEIGHTS)),
+    "dense.mtx": market(WEIGHTS),
+    "one percent sign.mtx": market(LINKS)[1:],
+    "packed.mtx.gz": gzip.compress(market(LINKS)),
+    "out.kite": "% sym unweighted\n% 5 5 5\n" + FROM_ONE,
+    "out.timed": "% sym positive\n" + links("{} {} 3 1400000000"),
+    "networkx.adjlist": "\n".join(nx.generate_adjlist(KITE)),
+    "both ways.txt": "".join(f"{node} {' '.join(map(str, KITE[node]))}\n" for node in KITE),
+    "networkx.net": "\n".join(nx.generate_pajek(nx.relabel_nodes(KITE, str))),
+    "nameless.net": "% a kite\n*Vertices 5\n*Arcs\n*Edges\n" + FROM_ONE,
+    "weights.npy": written(np.save, WEIGHTS),
+    "links.npy": written(np.save, LINKS.toarray().astype(bool)),
+    "sparse.npz": written(scipy.sparse.save_npz, LINKS),
+    "weights.mat": written(scipy.io.savemat, {"W": WEIGHTS, "n": 5}),
+    "sparse.mat": written(scipy.io.savemat, {"A": LINKS.astype(float)}),
+    "count.edges": "5\n" + links("{} {}"),
+    "size.txt": "5 5\n" + links("{} {}"),
+}
+
+
+@pytest.mark.parametrize("name", OWN_FORMATS)
+def test_other_tools_formats(read, name):
+    np.testing.assert_allclose(read(OWN_FORMATS[name], name).weights.toarray(), WEIGHTS, atol=1e-15)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "%%MatrixMarket matrix coordinate pattern general\n3 3 4\n1 2\n2 3\n3 1\n1 3\n",
+        "% asym unweighted\n1 2\n2 3\n3 1\n1 3\n",
+        '*Vertices 3\n1 "a"\n2 "b"\n3 "c"\n*Arcs\n1 2\n2 3\n*Edges\n1 3\n',
+    ],
+)
+def test_those_formats_keep_their_direction(read, text):
+    assert read(text).adjacency.toarray().tolist() == [[0, 0, 1], [1, 0, 0], [1, 1, 0]]
+
+
+def test_the_karate_club_gains_no_node_from_its_size(read):
+    graph = read("34 78\n" + "".join(f"{u + 1} {v + 1}\n" for u, v in nx.karate_club_graph().edges))
+    assert (graph.n, graph.n_links) == (34, 78)
+
+
+def test_the_two_sides_of_a_bipartite_konect_file_are_other_nodes(read):
+    assert read("% bip unweighted\n1 1\n1 2\n2 2\n").n == 4
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        ("4 3\n1 2\n2 3\n4 1\n", "a.txt", "may be a link, or the numbers of nodes and links"),
+        ("5\n0 1\n1 2\n", "a.edges", "gives 5 nodes, but 3 have links"),
+        ('{"nodes": [1, 2, 3],\n"links": [[1, 2], [2, 3], [3, 1]]}\n', "a.json", "pcode reads edge lists, .*Pajek"),
+        (written(scipy.io.savemat, {"A": WEIGHTS, "W": WEIGHTS}), "a.mat", "one square matrix, but holds A, W"),
+        (written(np.save, np.array([{}])), "a.npy", "cannot be read as .npy"),
+        ("%%MatrixMarket matrix coordinate pattern general\n3 3 4\n1 2\n", "a.mtx", "as Matrix Market"),
+    ],
+    ids=lambda value: value if str(value).startswith("a.") else "",
+)
+def test_refusals_of_other_formats(read, content, name, message):
+    with pytest.raises(InputError, match=message):
+        read(content, name)
+
+
+def test_the_example_graphs_are_found_from_any_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert make_plan({"graph_topology": "topologies/petersen.gml"}).topology.n == 10

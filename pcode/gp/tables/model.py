@@ -12,8 +12,9 @@ from pcode.errors import InputError, log, require
 from pcode.gp import storage
 from pcode.gp.model import SparseGP, restored
 from pcode.gp.plotting import BAND, draw
-from pcode.gp.tables import dates
 from pcode.gp.tables.reading import DATES, Table
+from pcode.tables import dates
+from pcode.tables.table import Dialect
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,16 +35,16 @@ class Columns:
 
 
 def read_samples(
-    path: Path, targets: str, inputs: str | None, date_format: str | None
+    path: Path, targets: str, inputs: str | None, date_format: str | None, dialect: Dialect | None = None
 ) -> tuple[Columns, np.ndarray, np.ndarray]:
     """The rows without gaps. Several names are separated by commas."""
-    table = Table(path, _names(targets) + _names(inputs), date_format)
+    table = Table(path, _names(targets) + _names(inputs), date_format, dialect)
 
-    def find(names: str) -> list[int]:
-        return [table.find(name) for name in ([names] if names in table.names else _names(names))]
+    def find(names: str, flag: str) -> list[int]:
+        return [table.find(name, flag) for name in ([names] if names in (table.names or ()) else _names(names))]
 
-    outputs = find(targets)
-    features = table.usable(besides=outputs) if inputs is None else find(inputs)
+    outputs = find(targets, "target")
+    features = table.usable(besides=outputs) if inputs is None else find(inputs, "inputs")
     require(outputs, "--target must name a column.")
     require(features, f"{path} has no column of numbers or dates besides the target.")
     require(len({*features, *outputs}) == len(features + outputs), "--target and --inputs name a column twice.")
@@ -57,7 +58,7 @@ def read_samples(
         where = table.lines(np.flatnonzero(gaps))
         log.warning("Leaving out %d of the %d rows of %s for empty values (%s).", gaps.sum(), len(gaps), path, where)
     X, Y = X[~gaps], Y[~gaps]
-    names = ([table.names[column] for column in columns] for columns in (features, outputs))
+    names = ([table.name(column) for column in columns] for columns in (features, outputs))
     deviation = np.where(np.ptp(X, axis=0) == 0, 1.0, X.std(axis=0))
     return Columns(next(names), next(names), are_dates, X.mean(axis=0).tolist(), deviation.tolist()), X, Y
 
@@ -102,12 +103,13 @@ class TableModel:
         Z = self.gp.Z * columns.deviation + columns.mean
         return draw(self.predict, X, Y, Z, columns.inputs[0], columns.targets, columns.are_dates[0])
 
-    def predictions(self, path: Path, date_format: str | None = None) -> str:
+    def predictions(self, path: Path, date_format: str | None = None, dialect: Dialect | None = None) -> str:
         """As CSV: the inputs of each row of a file, then each target's mean, deviation and 95% band."""
         columns = self.columns
         require(not date_format or any(columns.are_dates), "The model takes no dates, so leave --date_format out.")
-        table, inputs = Table(path, columns.inputs, date_format), zip(columns.inputs, columns.are_dates, strict=True)
-        X = np.column_stack([table.values(table.find(name), are_dates) for name, are_dates in inputs])
+        table = Table(path, columns.inputs, date_format, dialect)
+        inputs = zip(columns.inputs, columns.are_dates, strict=True)
+        X = np.column_stack([table.values(table.find(name, "inputs"), are_dates) for name, are_dates in inputs])
         gaps = np.isnan(X).any(axis=1)
         if gaps.any():
             where = table.lines(np.flatnonzero(gaps))

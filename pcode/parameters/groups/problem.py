@@ -13,6 +13,7 @@ from pcode.parameters.declare import (
     Positive,
     Real,
     Text,
+    Texts,
     flag,
     part_flag,
 )
@@ -35,6 +36,10 @@ class DataFlags(Group):
     partition_column: Text | None = part_flag(
         None, "With --partition_data by_column: name or number of the column that says whose a row is."
     )
+    drop_columns: Texts | None = part_flag(None, "Names or numbers of a table's columns that are no features.")
+    separator: Text | None = part_flag(None, "Between a table's cells: a character, tab or space. Unset: found out.")
+    decimal_mark: Literal[".", ","] | None = part_flag(None, "Of a table's numbers. Unset: found out.")
+    header: bool | None = part_flag(None, "Whether a line names a table's columns. Unset: found out.")
     target_column: Text | None = part_flag(None, "Name or number of a table's target column. Unset: the last.")
     task: Literal["classification", "regression"] | None = part_flag(None, "Unset: inferred from the targets.")
     standardize: bool = part_flag(False, "Scale each feature to mean 0 and variance 1.")

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,13 @@ def assemble(
 def refuse_two_tests(test_fraction: float | None, test_data: object) -> None:
     if test_fraction and test_data:
         raise InputError("--test_fraction and --test_data each give a test set. Set only one of them.")
+
+
+def held_out_path(test_data: str) -> Path:
+    path = Path(test_data).expanduser()
+    if not path.exists():
+        raise InputError(f"--test_data {test_data} does not exist.")
+    return path
 
 
 def channel_statistics(pixels: np.ndarray) -> tuple[list[float], list[float]]:

@@ -31,7 +31,7 @@ def encode_targets(
         log.info("Taking %s as %s, by its targets. Set --task to choose.", sources[0], task)
     if task == "regression":
         return [column.astype(np.float64) for column in columns], None
-    return _number_classes([_tidy(column) for column in columns] if words[0] else columns, sources)
+    return _number_classes([tidy_labels(column) for column in columns] if words[0] else columns, sources)
 
 
 def looks_like_classes(values: np.ndarray) -> bool:
@@ -49,7 +49,7 @@ def looks_like_classes(values: np.ndarray) -> bool:
     return bool(counts_up) and len(distinct) <= min(MOST_NUMBERED_CLASSES, len(values) / 2)
 
 
-def _tidy(labels: np.ndarray) -> np.ndarray:
+def tidy_labels(labels: np.ndarray) -> np.ndarray:
     """`Cat `, `cat.` and `cat` are one class. Single letters keep their case, which may be what tells them apart."""
     distinct, places = np.unique(labels, return_inverse=True)
     spellings = [

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from pcode.errors import InputError
-from pcode.workloads.data.files.opening import whole_text
+from pcode.textfile import read_text
 
 LARGEST_ID = 10**7  # every lower id gets an embedding too
 _LINE = re.compile(r"[0-9 \t\xa0]*")
@@ -15,7 +15,7 @@ _LINE = re.compile(r"[0-9 \t\xa0]*")
 def read_item_lists(path: Path) -> dict[int, np.ndarray]:
     """Each listed user's distinct items, in the order of the line."""
     lists: dict[int, np.ndarray] = {}
-    for number, line in enumerate(whole_text(path).split("\n"), start=1):
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
         line = re.sub("[\ufeff\u200b]|#.*", "", line)
         words, place = line.split(), f"{path}, line {number}"
         if not _LINE.fullmatch(line.strip()):

@@ -1,129 +1,125 @@
-"""Files with a row for each rating: user, item, rating and time, as MovieLens publishes them and people save them."""
+"""Files with a row for each rating: a user, an item, and perhaps a rating and a time."""
 
-import io
 import re
-import warnings
 from collections.abc import Callable
 from datetime import UTC, datetime
 from decimal import Decimal
-from itertools import takewhile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from pcode.errors import InputError, require
-from pcode.textfile import Line, split_cells
-from pcode.workloads.data.files.cells import as_number, is_amount, is_missing
-from pcode.workloads.data.files.opening import whole_text
+from pcode.errors import InputError, log, require
+from pcode.tables.cells import as_number, is_missing
+from pcode.tables.lines import some
+from pcode.tables.table import Dialect, Table
 
-HEADINGS = {"user": "user|^uid$", "item": "item|movie|^iid$", "rating": "rating|score|stars", "time": "time|date"}
-SURVEYED = 1000  # rows that decide whether ids are numbers or names
-_PLAIN_ROW = np.dtype([("user", "i8"), ("item", "i8"), ("rating", "f8"), ("time", "i8")])
+HEADINGS = {"user": "user|^uid$", "item": "item|movie|isbn|^iid$", "rating": "rating|score|stars", "time": "time|date"}
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:([.,])\d{3}(?:\1\d{3})+|(?:['’ \xa0\u202f]\d{3})+)")
 _EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
-_DATE = re.compile(r"\d+[-/.]\d+[-/.]\d+")
 _DECIMAL = re.compile(r"[-+]?\d+([.,]\d*)?([eE][-+]?\d{1,2})?")
 
 
 class RatingTable(NamedTuple):
     users: np.ndarray  # ids as in the file: whole numbers or names
     items: np.ndarray
-    ratings: np.ndarray
-    times: np.ndarray
+    ratings: np.ndarray  # 1 where the file has none
+    times: np.ndarray  # the order of the rows where it has none
+    has_ratings: bool
 
 
-def read_rating_table(path: Path) -> RatingTable:
-    text = whole_text(path).replace("::", "\t")
-    return _read_plain(text, path) or _read_cells(split_cells(text, path), path)
+class _Ratings(Table):
+    """Its messages name a cell by its meaning."""
+
+    def fault(self, row: int, column: int, cause: str) -> InputError:
+        is_short = self.length_of(row) <= column
+        return (
+            self.wrong_width(row) if is_short else InputError(f"{self.path}, line {self.line_numbers[row]}: {cause}.")
+        )
+
+    def wrong_width(self, row: int) -> InputError:
+        return InputError(
+            f"{self.path}, line {self.line_numbers[row]}: expected {self.width} cells, as in the other rows. "
+            "Mend the row, or start it with # if it is a remark."
+        )
 
 
-def _read_plain(text: str, path: Path) -> RatingTable | None:
-    """NumPy's reading of a file as it is published, or None if any line needs a closer look."""
-    first, _, rest = text.partition("\n")
-    delimiter = "\t" if "\t" in first else ","
-    header = Line(1, first.split(delimiter))
-    if len(header.cells) != len(HEADINGS) or not rest.strip():
-        return None
-    has_header = all(
-        re.search(words, cell.lower()) for words, cell in zip(HEADINGS.values(), header.cells, strict=True)
+def read_rating_table(path: Path, dialect: Dialect | None = None) -> RatingTable:
+    table = _Ratings(path, dialect, _is_header)
+    columns = _columns_named(table) if table.names else _columns_in_order(table)
+    if "time" not in columns:
+        log.warning("%s has no times, so each user's ratings are taken in the order of the file.", path)
+    users, items = (_ids(table, columns[name], name) for name in ("user", "item"))
+    ratings = _column(table, columns["rating"], "rating", "biuf") if "rating" in columns else np.ones(len(table))
+    times = _column(table, columns["time"], "time", "i") if "time" in columns else np.arange(len(table))
+    return RatingTable(users, items, ratings.astype(np.float64), times, "rating" in columns)
+
+
+def _is_header(cells: list[str]) -> bool:
+    return (
+        not any(cell[-1:].isdigit() for cell in cells)
+        and all(any(re.search(HEADINGS[name], cell.lower()) for cell in cells) for name in ("user", "item"))
+        and len(cells) > 1
     )
-    try:
-        with warnings.catch_warnings(action="error", category=DeprecationWarning):  # or NumPy 2.0 reads 2.5 as 2
-            rows = np.loadtxt(io.StringIO(rest if has_header else text), _PLAIN_ROW, None, delimiter, ndmin=1)
-    except (ValueError, OverflowError):
-        return None
-    is_sound = np.isfinite(rows["rating"]).all() and min(rows["user"].min(), rows["item"].min()) >= 0
-    return RatingTable(*(rows[name] for name in HEADINGS)) if is_sound else None
 
 
-def _read_cells(lines: list[Line], path: Path) -> RatingTable:
-    header, start = _find_header(lines)
-    require(lines[start:], f"{path} holds no ratings. Each row must give a user, an item, a rating and a time.")
-    rows = [line for line in lines[start:] if not header or line.cells != header.cells]  # joined files repeat it
-    width = len(header.cells) if header else len(HEADINGS)
-    columns = _columns_named(header, path) if header else dict(zip(HEADINGS, range(width), strict=True))
-    for row in rows:
-        if not max(columns.values()) < len(row.cells) <= width:
-            layout = ", ".join(header.cells if header else HEADINGS)
-            raise InputError(
-                f"{path}, line {row.number}: expected {width} cells ({layout}), but found {len(row.cells)}. "
-                "Mend the row, or start it with # if it is a remark."
-            )
-    return RatingTable(*(_column(rows, columns[name], name, path) for name in HEADINGS))
+def _columns_in_order(table: Table) -> dict[str, int]:
+    require(2 <= table.width <= 4, f"{table.path} needs a header, or the columns user, item, rating and time in order.")
+    third = [as_number(cell) for cell in some(table.cells(2).tolist())] if table.width == 3 else [0.0]
+    is_time = all(value is None or value > 1e6 for value in third)  # dates, or seconds since 1970
+    return dict(zip(("user", "item", "time") if is_time else HEADINGS, range(table.width), strict=False))
 
 
-def _find_header(lines: list[Line]) -> tuple[Line | None, int]:
-    """The header, if there is one, and the place of the first row. Titles may stand above both."""
-    wordings = list(takewhile(_is_wording, lines))
-    for place, line in enumerate(wordings):
-        if sum(bool(re.search("|".join(HEADINGS.values()), cell.lower())) for cell in line.cells) >= 3:
-            return line, place + 1
-    return next((line for line in reversed(wordings) if len(line.cells) >= len(HEADINGS)), None), len(wordings)
-
-
-def _is_wording(line: Line) -> bool:
-    """A title or a header. A damaged first row must not pass for one."""
-    values = [is_amount(cell) or bool(_DATE.match(cell)) for cell in line.cells if not is_missing(cell)]
-    return bool(values) and not values[0] and sum(values) < (2 if len(line.cells) < 3 else 1)
-
-
-def _columns_named(header: Line, path: Path) -> dict[str, int]:
-    """By their headings, in any order and among others. Unknown headings are taken in the usual order."""
-    columns: dict[str, int] = {}
+def _columns_named(table: Table) -> dict[str, int]:
+    """By their headings, in any order and among others. Unknown headings count only if they leave the usual order."""
+    free, columns = {place: name.lower() for place, name in enumerate(table.names or ()) if name}, {}
     for name in ("time", "rating", "user", "item"):  # so that "rating date" is a time and "user rating" a rating
-        free = {place: cell.lower() for place, cell in enumerate(header.cells) if place not in columns.values()}
         found = [place for place, cell in free.items() if re.search(HEADINGS[name], cell)]
         found = [place for place in found if re.search(r"id\b", free[place])] or found
-        require(len(found) < 2, f"{path}, line {header.number}: several columns may hold the {name}. Keep one.")
-        columns |= dict.fromkeys([name], found[0]) if found else {}
-    unnamed = [name for name in HEADINGS if name not in columns]
-    unknown = [place for place, cell in enumerate(header.cells) if cell and place not in columns.values()]
-    if unnamed and (len(header.cells) != len(HEADINGS) or len(unknown) != len(unnamed)):
-        raise InputError(
-            f"{path}, line {header.number}: no column is headed {unnamed[0]}. "
-            "The header must name the user, item, rating and time columns."
-        )
-    return columns | dict(zip(unnamed, unknown, strict=False))
+        require(len(found) < 2, f"{table.path}: several columns may hold the {name}. Keep one.")
+        if found:
+            columns[name] = found[0]
+            del free[found[0]]
+    usual = dict(zip(HEADINGS, sorted([*free, *columns.values()]), strict=False))
+    if len(free) + len(columns) == len(HEADINGS) and free and columns.items() <= usual.items():
+        guesses = ", ".join(f"{table.name(place)} for the {name}" for name, place in usual.items() if place in free)
+        log.warning("%s: by their places, the columns are taken as follows: %s.", table.path, guesses)
+        return usual
+    for name in ("user", "item"):
+        if name not in columns and len(free) == len({"user", "item"} - columns.keys()):
+            columns[name] = min(free)
+            del free[columns[name]]
+        require(name in columns, f"{table.path}: no column is headed {name}. Name the user and item columns so.")
+    if free and "rating" not in columns:
+        log.warning("%s has no column headed rating, so every row counts as an interaction.", table.path)
+    return columns
 
 
-def _column(rows: list[Line], place: int, name: str, path: Path) -> np.ndarray:
-    read: Callable[[str], Any] = {"rating": _rating, "time": _time}.get(name, _id)
-    surveyed = [row.cells[place] for row in rows[:: -(-len(rows) // SURVEYED)]]
-    numbers = sum(map(is_amount, surveyed))
-    if read is _id and 2 * numbers < len(surveyed):
-        read = str
-    values = []
-    for row in rows:
-        cell = row.cells[place]
+def _ids(table: Table, column: int, name: str) -> np.ndarray:
+    """Whole numbers; or names, if the column holds words, or codes of one length such as ISBNs."""
+    if (values := table.parsed(column)) is not None and values.dtype.kind == "i" and values.min() >= 0:
+        return values
+    cells = [cell for cell in dict.fromkeys(table.cells(column)) if not is_missing(cell)]
+    words = [cell for cell in cells if not re.fullmatch(r"[-+.,'’\s\d]+|[\d.,]+[eE][-+]\d+", cell)]
+    are_codes = words and (len(words) > 1 or len(words[0]) >= 6)
+    return _column(table, column, name, "", str if are_codes or not table.holds_values(column) else _id)
+
+
+def _column(
+    table: Table, column: int, name: str, plain_kinds: str, read: Callable[[str], object] | None = None
+) -> np.ndarray:
+    if (values := table.parsed(column)) is not None and values.dtype.kind in plain_kinds:
+        return values
+
+    def value_of(cell: str) -> object:
         try:
             if is_missing(cell):
                 raise ValueError("is missing. Fill it in, or remove the row")
-            values.append(read(cell))
+            return (read or {"rating": _rating, "time": _time}[name])(cell)
         except ValueError as error:
-            shown = f" '{cell[:40]}'" if cell else ""
-            raise InputError(f"{path}, line {row.number}: the {name}{shown} {error}.") from None
-    return np.array(values)
+            raise ValueError(f"the {name}{f' {cell[:40]!r}' * bool(cell)} {error}") from None
+
+    return table.read(column, value_of)
 
 
 def _rating(cell: str) -> float:

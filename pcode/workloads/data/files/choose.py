@@ -6,17 +6,18 @@ from pathlib import Path
 
 from pcode.errors import InputError
 from pcode.problems.samples import Data
-from pcode.textfile import parse_number
+from pcode.tables.cells import parse_number
+from pcode.tables.table import BINARY_SUFFIXES
+from pcode.textfile import open_bytes, suffix_of
 from pcode.workloads.data.files.folders import picture_folders
 from pcode.workloads.data.files.libsvm import libsvm_file
 from pcode.workloads.data.files.npz import npz_file
-from pcode.workloads.data.files.opening import PACKED_SUFFIXES, open_bytes
 from pcode.workloads.data.files.table import table_file
 from pcode.workloads.data.files.text import text_file
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".data")
 LIBSVM_SUFFIXES = (".libsvm", ".svm", ".svmlight")
-UNREAD_SUFFIXES = (".arff", ".json", ".jsonl", ".npy", ".parquet", ".pickle", ".pkl", ".pt", ".xls", ".xlsx", ".zip")
+UNREAD_SUFFIXES = (".arff", ".json", ".jsonl", ".npy", ".pickle", ".pkl", ".pt", ".xls", ".zip")
 HEAD_BYTES = 2**16
 _LIBSVM_LINE = re.compile(r"\S+(\s+(\d+|qid):[-+.\d]\S*)+")
 
@@ -24,14 +25,16 @@ _LIBSVM_LINE = re.compile(r"\S+(\s+(\d+|qid):[-+.\d]\S*)+")
 def choose_reader(path: Path) -> Callable[..., Data]:
     if path.is_dir():
         return picture_folders
-    suffix = (path.with_suffix("") if path.suffix.lower() in PACKED_SUFFIXES else path).suffix.lower()
+    suffix = suffix_of(path)
+    if suffix in BINARY_SUFFIXES:
+        return table_file
     if suffix == ".npz":
         return npz_file
     lines = _first_lines(path) if path.is_file() and suffix not in UNREAD_SUFFIXES else None
     if lines is None:
         raise InputError(
             f"--data {path} is not in a format that pcode reads. "
-            "Give a CSV, TSV, LIBSVM, NPZ or plain text file, or a folder of pictures."
+            "Give a CSV, TSV, Parquet, xlsx, LIBSVM, NPZ or plain text file, or a folder of pictures."
         )
     if path.stat().st_size == 0:
         raise InputError(f"--data {path} holds no samples.")

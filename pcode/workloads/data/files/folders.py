@@ -10,10 +10,9 @@ import numpy as np
 
 from pcode.errors import InputError, log
 from pcode.problems.samples import Data, PixelSamples, Samples
-from pcode.workloads.data.arrays import channel_statistics, refuse_two_tests
+from pcode.workloads.data.arrays import channel_statistics, held_out_path, refuse_two_tests
 from pcode.workloads.data.base import hold_out
 from pcode.workloads.data.decoding import DecodedSamples, centre_crop, decode_batch
-from pcode.workloads.data.files.opening import held_out_path
 from pcode.workloads.data.pictures import PictureFolder, pillow, subfolders
 
 TRAINING, TESTING = ("train", "training"), ("val", "valid", "validation", "test", "testing")

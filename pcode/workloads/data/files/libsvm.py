@@ -10,8 +10,8 @@ import numpy as np
 
 from pcode.errors import InputError
 from pcode.problems.samples import Data
-from pcode.workloads.data.arrays import Arrays, assemble, float_type
-from pcode.workloads.data.files.opening import held_out_path, open_text
+from pcode.textfile import open_text
+from pcode.workloads.data.arrays import Arrays, assemble, float_type, held_out_path
 
 BLOCK_BYTES = 2**22
 TINY = 2**20  # entries, zeros included: so small a matrix is quicker dense

@@ -8,8 +8,7 @@ import numpy as np
 
 from pcode.errors import InputError
 from pcode.problems.samples import Data
-from pcode.workloads.data.arrays import Arrays, assemble
-from pcode.workloads.data.files.opening import held_out_path
+from pcode.workloads.data.arrays import Arrays, assemble, held_out_path
 
 INPUT_NAMES = ("x", "inputs", "features", "images", "data", "arr_0")
 TARGET_NAMES = ("y", "targets", "target", "labels", "label", "arr_1")

@@ -1,20 +1,21 @@
-"""Tables of numbers with one target column: CSV, TSV and their relatives."""
+"""Tables with one target column: CSV and its relatives, Parquet and Excel's workbooks."""
 
 import re
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from pcode.errors import InputError, did_you_mean, log
+from pcode.errors import InputError, log, require
 from pcode.problems.samples import Data
-from pcode.workloads.data.arrays import Arrays, assemble
-from pcode.workloads.data.files.cells import as_number
-from pcode.workloads.data.files.layout import Layout, find_layout, split_cells
-from pcode.workloads.data.files.opening import held_out_path
-from pcode.workloads.data.files.rows import RowParser
+from pcode.tables.cells import as_number, is_missing, tidy
+from pcode.tables.table import Dialect, Table, require_filled
+from pcode.workloads.data.arrays import Arrays, assemble, float_type, held_out_path
+from pcode.workloads.data.targets import tidy_labels
 
-ROW_NUMBER_NAMES = ("", "unnamed: 0")  # what pandas and R call the index that they save
+SUMMARY_WORDS = ("total", "totals", "sum", "mean", "average")
+FEW_WORDS, MOST_WORDS = 20, 1000  # in a column that becomes one-hot features
+_ID = re.compile(r"(?i:(^|[\W_])(id|index|uuid)$|^id[\W_])|[a-z](Id|ID)$")
 
 
 def table_file(
@@ -25,99 +26,115 @@ def table_file(
     task: str | None = None,
     standardize: bool = False,
     partition_column: str | int | None = None,
+    drop_columns: Sequence[str] | None = None,
+    separator: str | None = None,
+    decimal_mark: str | None = None,
+    header: bool | None = None,
 ) -> Data:
     """A row for each sample. The target is the last column unless `target_column` gives a name, or a number from 1."""
-    layout = find_layout(path)
-    target = _find_target(layout, target_column)
-    group = None if partition_column is None else _find_column(layout, partition_column, "partition_column")
+    table = Table(path, dialect := Dialect(separator, decimal_mark, header))
+    dropped = {table.find(name, "drop_columns") for name in drop_columns or ()}
+    group = None if partition_column is None else table.find(partition_column, "partition_column")
+    kept = [column for column in range(table.width) if column not in dropped and not table.is_filler(column)]
+    require(len(kept) > 1, f"{path} has only a target column. Separate features by commas, semicolons or tabs.")
+    target = kept[-1] if target_column is None else table.find(target_column, "target_column")
+    require(target not in dropped, f"--drop_columns names the target, {table.name(target)}.")
     if group == target and target_column is None:
         raise InputError(f"--partition_column is the last column of {path}, so name the --target_column too.")
-    train, names = _read(layout, target, group)
-    if group is not None:
-        train = replace(train, groups=_ranks_in(layout, group))
-    test = _read_test(held_out_path(test_data), layout, target, group, names) if test_data else None
+    features = [column for column in kept if column not in (target, group)]
+    require(features, f"{path} has no column left for features.")
+    words = {column: _vocabulary(table, column) for column in features if not table.holds_values(column)}
+    _describe(table, features, target, words)
+    inputs, targets = _inputs(table, features, list(map(words.get, features))), _targets(table, target)
+    train, test = Arrays(str(path), inputs, targets, None if group is None else _ranks(table, group)), None
+    if test_data:
+        held = Table(held_out_path(test_data), dialect)
+        *own, own_target = _matching(held, table, [*features, target], {*dropped, group})
+        test = Arrays(str(held.path), _inputs(held, own, list(map(words.get, features))), _targets(held, own_target))
     return assemble(train, test, test_fraction, task, standardize)
 
 
 def read_table(path: Path) -> Arrays:
-    """A table whose last column is the target."""
-    layout = find_layout(path)
-    return _read(layout, _find_target(layout, None))[0]
+    """A table of numbers whose last column is the target."""
+    table = Table(path)
+    features = range(table.width - 1)
+    require(features, f"{path} has only a target column.")
+    return Arrays(str(path), _inputs(table, features, [None] * len(features)), _targets(table, table.width - 1))
 
 
-def _read(layout: Layout, target: int, group: int | None = None) -> tuple[Arrays, list[str] | None]:
-    """The table, and if it has a header the names of the features followed by that of the target."""
-    features = [column for column, blank in enumerate(layout.blank) if not blank and column not in (target, group)]
-    if layout.names and features[:1] == [0] and _tidy(layout.names[0]) in ROW_NUMBER_NAMES:
-        log.info("Leaving out the first column of %s: without a name, it is taken for row numbers.", layout.path)
-        features = features[1:]
-    if not features:
-        raise InputError(f"{layout.path} has only a target column. Separate features by commas, semicolons or tabs.")
-    inputs, targets = RowParser(layout, features, target).parse()
-    names = [_tidy(layout.names[column]) for column in (*features, target)] if layout.names else None
-    if names and (identifiers := [name for name in names[:-1] if name in ("id", "index")]):
-        log.warning(
-            "The column %s of %s is used as a feature. Remove it if it only names rows.", identifiers[0], layout.path
+def _inputs(table: Table, columns: Sequence[int], vocabularies: Sequence[np.ndarray | None]) -> np.ndarray:
+    ends = np.cumsum([1 if words is None else len(words) for words in vocabularies])
+    inputs = np.empty((ends[-1], len(table)), float_type(len(table) * ends[-1]))
+    for column, words, end in zip(columns, vocabularies, ends, strict=True):
+        if words is None:
+            inputs[end - 1] = table.numbers(column)
+            continue
+        inputs[end - len(words) : end] = is_word = words[:, None] == _categories(table, column)
+        if strangers := int((~is_word.any(axis=0)).sum()):
+            log.warning("%s: %d rows have a %s that training lacks.", table.path, strangers, table.name(column))
+    return inputs.T
+
+
+def _categories(table: Table, column: int) -> np.ndarray:
+    """A missing value is a category of its own."""
+    return tidy_labels(table.read(column, lambda cell: "" if is_missing(cell) and cell != "-" else cell))
+
+
+def _vocabulary(table: Table, column: int) -> np.ndarray:
+    words = np.unique(_categories(table, column))
+    amounts = sum(word[:1].isdigit() and as_number(word.split()[0]) is not None for word in words.tolist())
+    if len(words) > max(FEW_WORDS, min(MOST_WORDS, len(table) / 2)) or amounts > FEW_WORDS:
+        raise InputError(
+            f"{table.path}: the column {table.name(column)} has {len(words):,} different texts, such as "
+            f"'{words[-1][:40]}', which are too many for categories. Write plain numbers, or name it in --drop_columns."
         )
-    log.info(
-        "%s holds %d rows of %d features; the target is column %d%s.",
-        *(layout.path, len(targets), len(features), target + 1, f" ({names[-1]})" if names else ""),
-    )
-    return Arrays(str(layout.path), inputs, targets), names
+    return words
 
 
-def _read_test(path: Path, training: Layout, target: int, group: int | None, expected: list[str] | None) -> Arrays:
-    """The test table. Where both have a header, its columns are matched to the training table's by name."""
-    layout = find_layout(path)
-    if layout.names and training.names and layout.names != training.names:
-        target = _find_target(layout, training.names[target])
-        named = [] if group is None else [_tidy(name) == _tidy(training.names[group]) for name in layout.names]
-        group = named.index(True) if any(named) else None
-    elif len(layout.numeric) != len(training.numeric):
-        raise InputError(f"{path} has {len(layout.numeric)} columns, but {training.path} has {len(training.numeric)}.")
-    test, names = _read(layout, target, group)
-    if not names or not expected or names == expected:
-        return test
-    if sorted(names[:-1]) != sorted(expected[:-1]) or len(set(names)) < len(names):
-        differing = ", ".join(sorted(set(names) ^ set(expected))) or "their order"
-        raise InputError(f"{path} must have the columns of the training table, but differs in: {differing}.")
-    return replace(test, inputs=test.inputs[:, np.array([names.index(name) for name in expected[:-1]])])
+def _targets(table: Table, column: int) -> np.ndarray:
+    if table.holds_values(column):
+        return table.numbers(column)
+    has_signs = "+" in table.cells(column)
+    labels = table.read(column, lambda cell: cell if has_signs and cell == "-" else require_filled(cell))
+    if labels[-1].lower().rstrip(":") in SUMMARY_WORDS and (labels == labels[-1]).sum() == 1:
+        line = f"{table.path}, line {table.line_numbers[-1]}"
+        raise InputError(f"{line}: '{labels[-1]}' looks like a summary, not a sample. Remove it.")
+    return labels
 
 
-def _ranks_in(layout: Layout, column: int) -> np.ndarray:
+def _ranks(table: Table, column: int) -> np.ndarray:
     """Of each row's cell among the column's sorted values: as exact numbers if all are, and otherwise as words."""
-    cells = [(split_cells(row, layout.delimiter)[column:] or [""])[0] for row in layout.rows]
-    if "" in cells:
-        raise InputError(f"{layout.path}, line {layout.line_numbers[cells.index('')]}: --partition_column is empty.")
+    cells = table.read(column, lambda cell: cell or require_filled(cell)).tolist()
     numbers = {cell: int(cell) if cell.isdecimal() else as_number(cell) for cell in set(cells)}
     values = cells if None in numbers.values() else [numbers[cell] for cell in cells]
     return np.unique(np.array(values, dtype=object), return_inverse=True)[1]
 
 
-def _find_target(layout: Layout, wanted: str | int | None) -> int:
-    return len(layout.numeric) - 1 if wanted is None else _find_column(layout, wanted, "target_column")
+def _matching(test: Table, train: Table, columns: list[int], unused: set[int | None]) -> list[int]:
+    """The test table's columns for these. Where both have a header, they go by name."""
+    if not (test.names and train.names) or test.names == train.names:
+        require(test.width == train.width, f"{test.path} has {test.width} columns, but {train.path} has {train.width}.")
+        return columns
+    spare = {tidy(train.names[column]) for column in unused if column is not None}
+    own = {tidy(name): column for column, name in enumerate(test.names) if not test.is_filler(column)}
+    wanted = [tidy(train.names[column]) for column in columns]
+    if (differing := (own.keys() - spare) ^ {*wanted} - spare) or len({*wanted}) < len(wanted):
+        shown = ", ".join(sorted(differing)) or "their order"
+        raise InputError(f"{test.path} must have the columns of the training table, but differs in: {shown}.")
+    return [own[name] for name in wanted]
 
 
-def _find_column(layout: Layout, wanted: str | int, flag: str) -> int:
-    width = len(layout.numeric)
-    named = [column for column, name in enumerate(layout.names or []) if _tidy(name) == _tidy(str(wanted))]
-    if len(named) > 1:
-        raise InputError(f"{layout.path} has {len(named)} columns named {wanted}. Give --{flag} a number.")
-    if named:
-        return named[0]
-    if re.fullmatch(r"-?[0-9]+", str(wanted)):
-        if not 1 <= abs(number := int(wanted)) <= width:
-            raise InputError(
-                f"--{flag} {wanted} is not in {layout.path}, whose columns are numbered from 1 to {width}."
-            )
-        return number - 1 if number > 0 else width + number
-    if not layout.names:
-        raise InputError(f"{layout.path} has no header, so give --{flag} a number from 1 to {width}.")
-    raise InputError(
-        f"The {flag.replace('_', ' ')} {wanted} is not in {layout.path}.{did_you_mean(str(wanted), layout.names)} "
-        f"--{flag} takes one of: {', '.join(layout.names[:30])}{', ...' if width > 30 else ''}."
+def _describe(table: Table, features: list[int], target: int, words: dict[int, np.ndarray]) -> None:
+    path = table.path
+    log.info(
+        "%s holds %d rows of %d features; the target is column %s.", path, len(table), len(features), table.name(target)
     )
-
-
-def _tidy(name: str) -> str:
-    return " ".join(name.split()).casefold()
+    if words:
+        shown = ", ".join(f"{table.name(column)} ({len(each)})" for column, each in words.items())
+        log.warning("%s: these columns hold text, and give a feature for each of their values: %s.", path, shown)
+    for column in features:
+        values = table.parsed(column) if len(table) >= 10 else None
+        counts_up = values is not None and values.dtype.kind == "i" and (np.diff(values) == 1).all()
+        if counts_up or _ID.search(table.name(column)):
+            name = table.name(column)
+            log.warning("%s: the feature %s looks like an id. If it is one, name it in --drop_columns.", path, name)

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from pcode.errors import InputError
 from pcode.problems.samples import Data
-from pcode.workloads.data.arrays import refuse_two_tests
-from pcode.workloads.data.files.opening import held_out_path, whole_text
+from pcode.textfile import read_text
+from pcode.workloads.data.arrays import held_out_path, refuse_two_tests
 from pcode.workloads.data.tokens import Tokens, language_data, split_prose, tokenize
 
 
@@ -32,4 +32,4 @@ def text_file(
 
 
 def _read(path: Path, tokenizer: str) -> Tokens:
-    return Tokens(str(path), tokenize(whole_text(path), tokenizer, split_prose))
+    return Tokens(str(path), tokenize(read_text(path), tokenizer, split_prose))

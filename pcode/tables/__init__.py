@@ -1,0 +1,1 @@
+"""The one reader of tables: for data, ratings, Gaussian processes, devices and graphs."""

@@ -1,0 +1,300 @@
+"""A table as people and spreadsheets save it. pandas parses its rows, and odd cells are then looked at one by one."""
+
+import csv
+import io
+import re
+import warnings
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice, zip_longest
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from pcode.errors import InputError, did_you_mean, log, require
+from pcode.tables.cells import as_number, find_decimal_mark, is_ambiguous, is_missing, is_value, tidy
+from pcode.tables.header import Cells, counts_columns, find_header, holds_values
+from pcode.tables.lines import SURVEYED, content_lines, find_separator, some, split_cells
+from pcode.textfile import read_text, suffix_of
+
+ROW_NUMBER_NAMES = ("", "unnamed: 0")  # what pandas and R call the index that they save
+BINARY_SUFFIXES = {".parquet": "pyarrow", ".pq": "pyarrow", ".xlsx": "openpyxl", ".xlsm": "openpyxl"}
+_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": None, "comma": ",", "semicolon": ";"}
+_EXACT = {"float_precision": "round_trip"} if pd.__version__ < "3.1" else {}  # later ones always are
+_UNIT = "\x1f"  # separates cells once their quotes are gone
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What users may say of a file that is ambiguous. What is unset is found out."""
+
+    separator: str | None = None
+    decimal_mark: str | None = None
+    header: bool | None = None
+
+    def __post_init__(self) -> None:
+        is_known = self.separator in (None, *_SEPARATORS) or len(self.separator or "") == 1
+        require(is_known and self.separator != '"', f"--separator is a character, tab or space, not {self.separator}.")
+
+
+class Table:
+    """`is_header` recognises a header by its names. Without a header, `names` is None."""
+
+    def __init__(
+        self,
+        path: Path,
+        dialect: Dialect | None = None,
+        is_header: Callable[[Cells], bool] | None = None,
+        keeps_empty_rows: bool = False,
+    ) -> None:
+        self.path, self._dialect = path, dialect or Dialect()
+        self._remedy = ", or set --decimal_mark" if dialect else ""
+        lines, comments = self._read(keeps_empty_rows, is_header)
+        lower = [self._split(line) for line in some(list(lines.values())[len(lines) // 2 :])]
+        widths = self._widths = Counter(map(len, lower))  # gaps at the end shorten a row
+        self.width = max(1, *(width for width, count in widths.items() if 2 * count >= max(widths.values())))
+        columns = list(zip_longest(*(cells for cells in lower if len(cells) <= self.width), fillvalue=""))
+        self.names = self._take_header(lines, columns, is_header)
+        require(lines, f"{path} holds no rows below its header.")
+        self.width = len(self.names) if self.names else self.width
+        self._take_rows_among(comments, lines, columns)
+        self.line_numbers, self._rows = list(lines), list(map(self._unquoted, lines.values()))
+        for row, line in enumerate(self._rows):
+            if line.count(_UNIT) >= self.width:
+                raise self.wrong_width(row)
+        surveyed = [[cell.strip() for cell in line.split(_UNIT)] for line in some(self._rows)]
+        self._surveyed = [*zip_longest(*surveyed, fillvalue=""), *[("",)] * self.width]
+        cells = (cell for column in self._surveyed for cell in column)
+        self.decimal_mark = self._dialect.decimal_mark or find_decimal_mark(cells, self._separator)
+        self._text: dict[int, np.ndarray] = {}
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def find(self, wanted: str | int, flag: str) -> int:
+        """The column of that name, or with that number from 1 or from the end."""
+        named = [column for column, name in enumerate(self.names or ()) if tidy(name) == tidy(str(wanted))]
+        require(len(named) < 2, f"{self.path} has {len(named)} columns named {wanted}. Give --{flag} a number.")
+        if named:
+            return named[0]
+        if re.fullmatch(r"-?[0-9]{1,9}", str(wanted)):
+            is_there = 1 <= abs(number := int(wanted)) <= self.width
+            require(is_there, f"--{flag} {wanted}: the columns of {self.path} are numbered from 1 to {self.width}.")
+            return number - 1 if number > 0 else self.width + number
+        if not self.names:
+            raise InputError(f"{self.path} has no header, so give --{flag} a number from 1 to {self.width}.")
+        listed = ", ".join(self.names[:30]) + ", ..." * (self.width > 30)
+        raise InputError(
+            f"{self.path} has no column {wanted}.{did_you_mean(str(wanted), self.names)} Its columns are: {listed}."
+        )
+
+    def name(self, column: int) -> str:
+        return self.names[column] if self.names else str(column + 1)
+
+    def holds_values(self, column: int) -> bool:
+        """Mostly numbers or dates, and not words."""
+        return holds_values(self._surveyed[column])
+
+    def is_filler(self, column: int) -> bool:
+        """Whether it has no name and holds nothing, or holds the row numbers that pandas and R save."""
+        if self.names and tidy(self.names[column]) not in ROW_NUMBER_NAMES:
+            return False
+        return bool(self.names and column == 0) or not (any(self._surveyed[column]) or self.cells(column).any())
+
+    def cells(self, column: int) -> np.ndarray:
+        """As they are written."""
+        if column not in self._text:
+            wanted = sorted(
+                {column, *(each for each in range(self.width) if self.parsed(each) is None)} - {*self._text}
+            )
+            frame = self._parse(usecols=wanted, dtype=object)
+            self._text |= {each: np.array([cell.strip() for cell in frame[each].to_numpy()], object) for each in wanted}
+        return self._text[column]
+
+    def parsed(self, column: int) -> np.ndarray | None:
+        """Its numbers, if they are all plain. Whole ones are exact."""
+        values = self._columns[column]
+        return values if values.dtype.kind in "biuf" and np.isfinite(values).all() else None
+
+    def numbers(self, column: int, allows_gaps: bool = False) -> np.ndarray:
+        """NaN marks a gap."""
+        if (values := self.parsed(column)) is not None:
+            return values.astype(np.float64, copy=False)
+        return self.read(column, lambda cell: np.nan if allows_gaps and is_missing(cell) else self.number(cell))
+
+    def read(self, column: int, value_of: Callable[[str], object]) -> np.ndarray:
+        """`value_of` sees each distinct cell, and refuses one by a ValueError that says why."""
+        places, distinct = pd.factorize(self.cells(column))
+        values = []
+        for number, cell in enumerate(distinct):
+            try:
+                values.append(value_of(cell))
+            except ValueError as error:
+                raise self.fault(int(np.argmax(places == number)), column, str(error)) from None
+        return np.array(values)[places]
+
+    def length_of(self, row: int) -> int:
+        return self._rows[row].count(_UNIT) + 1
+
+    def fault(self, row: int, column: int, cause: str) -> InputError:
+        name = f" ({self.names[column]})" if self.names else ""
+        if self.length_of(row) <= min(column, self.width - 2):
+            return self.wrong_width(row)
+        return InputError(f"{self.path}, line {self.line_numbers[row]}, column {column + 1}{name}: {cause}.")
+
+    def wrong_width(self, row: int) -> InputError:
+        return InputError(
+            f"{self.path}, line {self.line_numbers[row]}: the table has {self.width} columns, but this row has "
+            f"{self.length_of(row)}. Mend the row, or start it with # if it is a remark."
+        )
+
+    def number(self, cell: str) -> float:
+        require_filled(cell)
+        if is_ambiguous(cell, self.decimal_mark):
+            if self._dialect.decimal_mark:
+                return float(re.sub("[.,]", "", cell).replace("−", "-"))
+            whole, fraction = re.sub("[.,]", "", cell), f"{as_number(cell)}".replace(".", self.decimal_mark)
+            raise ValueError(f"'{cell}' may mean {whole} or {fraction}. Write the one that is meant")
+        if (value := as_number(cell)) is None:
+            raise ValueError(f"'{cell[:40]}' is not a number. Mend it, or remove the row")
+        return value
+
+    @cached_property
+    def _columns(self) -> list[np.ndarray]:
+        frame = self._parse(decimal=self.decimal_mark, **_EXACT)
+        return [column.to_numpy() for _, column in frame.items()]
+
+    def _parse(self, **options: object) -> pd.DataFrame:
+        rows = io.BytesIO("\n".join([_UNIT * (self.width - 1), *self._rows, ""]).encode())
+        plain = {"sep": _UNIT, "quoting": csv.QUOTE_NONE, "na_filter": False, "skip_blank_lines": False}
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            return pd.read_csv(rows, header=0, names=range(self.width), **plain, **options)
+
+    def _read(self, keeps_empty_rows: bool, is_header: Callable[[Cells], bool] | None) -> tuple[dict, dict]:
+        if suffix_of(self.path) in BINARY_SUFFIXES:
+            require(not self._dialect.separator, f"{self.path} has cells of its own, so leave --separator out.")
+            self._separator: str | None = _UNIT
+            return _binary_lines(self.path), {}
+        text = read_text(self.path).replace(_UNIT, " ")
+        lines, comments = content_lines(text.replace("::", "\t") if "::" in text[-200:] else text, keeps_empty_rows)
+        if len(comments) > len(lines) and all(re.match(r'"?#\w+"?[,;\t|]', line) for line in comments.values()):
+            lines, comments = dict(sorted((lines | comments).items())), {}  # such as colours, in the first column
+        require(lines, f"{self.path} holds no samples.")
+        given, found = self._dialect.separator, list(lines.values())
+        self._separator = _SEPARATORS.get(given, given) if given else find_separator(found)
+        is_lone = is_header and any(is_header([line.strip('" ')]) for line in found[:SURVEYED])
+        if not given and is_lone and is_value(found[-1].strip('" ')):
+            self._separator = _UNIT  # one column, whose commas and spaces separate nothing
+        return lines, comments
+
+    def _split(self, line: str) -> Cells:
+        return split_cells(line, self._separator)
+
+    def _unquoted(self, line: str) -> str:
+        if '"' in line or not self._separator:
+            return _UNIT.join(self._split(line))
+        return line.rstrip(f"{self._separator} ").replace(self._separator, _UNIT)
+
+    def _take_header(
+        self, lines: dict[int, str], columns: Sequence[Sequence[str]], is_header: Callable[[Cells], bool] | None
+    ) -> Cells | None:
+        """It and any titles leave `lines`."""
+        top = {number: self._split(line) for number, line in islice(lines.items(), SURVEYED)}
+        numbers, rows, wanted = list(top), list(top.values()), self._dialect.header
+        if wanted is False:
+            return None
+        is_named = is_header and any(map(is_header, rows))
+        header, start = find_header(rows, columns, is_header) if any(map(holds_values, columns)) else (None, 0)
+        if header is None and (wanted or is_named or not any(map(holds_values, columns))):
+            start = next(place for place, cells in enumerate(rows) if is_header(cells)) if is_named else start  # type: ignore[misc]
+            header, start = (start, start + 1) if wanted or is_named or self._stands_out(lines) else (None, 0)
+        for number in numbers[:start]:
+            text = lines.pop(number)
+            if header is not None and number == numbers[header]:  # joined files repeat it
+                for repeat in [
+                    other for other, line in lines.items() if line == text and not counts_columns(rows[header])
+                ]:
+                    del lines[repeat]
+        if header is not None:
+            return self._fitted(rows[header], numbers[header], lines)
+        if start < len(rows) and counts_columns(rows[start]):
+            doubt = f"{self.path}, line {numbers[start]}: 0, 1, 2, ... may be a header or a sample."
+            require(self.width <= 4, f"{doubt} Say which by --header True or --header False.")
+            log.warning("%s It is taken for a sample, unless you set --header True.", doubt)
+        return None
+
+    def _stands_out(self, lines: dict[int, str]) -> bool:
+        """In a table of words alone, whether the first line is a header."""
+        first, *rest = (self._split(line) for line in islice(lines.values(), 10 * SURVEYED))
+        recurs = [cell in column for cell, column in zip(first, zip_longest(*rest), strict=False)]
+        is_clear = all(recurs) or not any(recurs)
+        require(is_clear, f"{self.path}: the first line may be a header or a sample. Say which by --header.")
+        return not any(recurs)
+
+    def _fitted(self, names: Cells, number: int, lines: dict[int, str]) -> Cells:
+        first = [line.lstrip() for line in islice(lines.values(), SURVEYED)]
+        is_counted = [self._split(line)[:1] for line in first] == [[str(row + 1)] for row in range(len(first))]
+        if len(names) == self.width - 1 and (is_counted or all(line.startswith('"') for line in first)):
+            return ["", *names]  # R's header has no cell above the rows' names
+        require(
+            len(names) >= self.width or self._widths[len(names)] >= self._widths[self.width],
+            f"{self.path}, line {number}: the header names {len(names)} columns, but most rows have {self.width} "
+            "cells. Name every column, set --separator, or start this line with # if it is a title.",
+        )
+        return names
+
+    def _take_rows_among(
+        self, comments: dict[int, str], lines: dict[int, str], columns: Sequence[Sequence[str]]
+    ) -> None:
+        """A whole row after a # is commented out, unless the # belongs to a word of its own."""
+        kinds, top, dropped, kept = list(map(holds_values, columns)), next(iter(lines)), [], {}
+        for number, line in comments.items():
+            cells = self._split(re.sub(r'^("?)#\s*', r"\1", line))
+            values = [cell for cell, wanted in zip(cells, kinds, strict=False) if wanted]
+            if "#" in line[:2] and len(cells) == self.width and values and all(map(is_value, values)):
+                is_word = not kinds[0] and re.match(r'"?#\S', line) and cells[0] not in columns[0]
+                kept.update({number: line}) if is_word and (number > top or self.names) else dropped.append(number)
+        for numbers, fate in ((dropped, "taken for remarks, and left out"), (kept, "taken for samples")):
+            if numbers:
+                log.warning("%s: whole rows that start with # are %s (%s).", self.path, fate, in_words(list(numbers)))
+        merged = sorted((lines | kept).items()) if kept else []
+        for number, line in merged:
+            lines.pop(number, None)
+            lines[number] = line
+
+
+def require_filled(cell: str) -> str:
+    if is_missing(cell):
+        state = f"'{cell}' marks a missing value" if cell else "the cell is empty"
+        raise ValueError(f"{state}. Fill it in, or remove the row")
+    return cell
+
+
+def in_words(line_numbers: Sequence[int]) -> str:
+    shown = ", ".join(map(str, line_numbers[:5]))
+    return f"line{'s' * (len(line_numbers) > 1)} {shown}{', ...' * (len(line_numbers) > 5)}"
+
+
+def _binary_lines(path: Path) -> dict[int, str]:
+    """The rows of a Parquet file or of a workbook's first sheet, as text."""
+    package = BINARY_SUFFIXES[suffix_of(path)]
+    try:
+        if package == "pyarrow":
+            frame = pd.read_parquet(path)
+            rows = [list(frame.columns), *frame.astype(object).itertuples(index=False)]
+        else:
+            with pd.ExcelFile(path, engine=package) as book:
+                rows = list(book.parse(0, header=None, dtype=object, na_filter=False).itertuples(index=False))
+                if len(book.sheet_names) > 1:
+                    log.warning("Of the sheets of %s, only the first is read: %s.", path, book.sheet_names[0])
+    except ImportError:
+        raise InputError(f"Reading {path} needs a package that is not installed: pip install {package}") from None
+    except Exception as error:  # each format has errors of its own
+        raise InputError(f"Cannot read {path}: {str(error)[:200]}.") from None
+    lines = (_UNIT.join(" ".join(str(cell).replace('"', "'").split()) for cell in row) for row in rows)
+    found = {number: line for number, line in enumerate(lines, 1) if line.strip(_UNIT)}
+    require(found, f"{path} holds no samples.")
+    return found
