@@ -24,6 +24,8 @@ ROW_NUMBER_NAMES = ("", "unnamed: 0")  # what pandas and R call the index that t
 BINARY_SUFFIXES = {".parquet": "pyarrow", ".pq": "pyarrow", ".xlsx": "openpyxl", ".xlsm": "openpyxl"}
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": None, "comma": ",", "semicolon": ";"}
 _EXACT = {"float_precision": "round_trip"} if pd.__version__ < "3.1" else {}  # later ones always are
+TOP = 3 * SURVEYED  # lines
+_NO_NUMBER_FIRST = re.compile(r"\n[^-0-9]")
 _UNIT = "\x1f"  # separates cells once their quotes are gone
 
 
@@ -52,7 +54,7 @@ class Table:
     ) -> None:
         self.path, self._dialect = path, dialect or Dialect()
         self._remedy = ", or set --decimal_mark" if dialect else ""
-        lines, comments = self._read(keeps_empty_rows, is_header)
+        lines, comments, rest = self._read(keeps_empty_rows, is_header)
         lower = [self._split(line) for line in some(list(lines.values())[len(lines) // 2 :])]
         widths = self._widths = Counter(map(len, lower))  # gaps at the end shorten a row
         self.width = max(1, *(width for width, count in widths.items() if 2 * count >= max(widths.values())))
@@ -62,9 +64,12 @@ class Table:
         self.width = len(self.names) if self.names else self.width
         self._take_rows_among(comments, lines, columns)
         self.line_numbers, self._rows = list(lines), list(map(self._unquoted, lines.values()))
-        for row, line in enumerate(self._rows):
-            if line.count(_UNIT) >= self.width:
-                raise self.wrong_width(row)
+        self._require_no_long_row()
+        is_tidy = self._separator and not any(f"{end}\n" in rest for end in (self._separator, " "))
+        self._rows += (rest.replace(self._separator or "", _UNIT) if is_tidy else rest).split("\n")[:-1]
+        if not is_tidy:
+            self._rows[len(lines) :] = map(self._unquoted, self._rows[len(lines) :])
+        self.line_numbers += range(TOP + 1, TOP + 1 + len(self) - len(lines))
         surveyed = [[cell.strip() for cell in line.split(_UNIT)] for line in some(self._rows)]
         self._surveyed = [*zip_longest(*surveyed, fillvalue=""), *[("",)] * self.width]
         cells = (cell for column in self._surveyed for cell in column)
@@ -164,7 +169,11 @@ class Table:
 
     @cached_property
     def _columns(self) -> list[np.ndarray]:
-        frame = self._parse(decimal=self.decimal_mark, **_EXACT)
+        try:
+            frame = self._parse(decimal=self.decimal_mark, **_EXACT)
+        except pd.errors.ParserError:
+            self._require_no_long_row()
+            raise
         return [column.to_numpy() for _, column in frame.items()]
 
     def _parse(self, **options: object) -> pd.DataFrame:
@@ -173,13 +182,21 @@ class Table:
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
             return pd.read_csv(rows, header=0, names=range(self.width), **plain, **options)
 
-    def _read(self, keeps_empty_rows: bool, is_header: Callable[[Cells], bool] | None) -> tuple[dict, dict]:
+    def _read(self, keeps_empty_rows: bool, is_header: Callable[[Cells], bool] | None) -> tuple[dict, dict, str]:
+        """The lines and the comments by number; and the text from line `TOP` on, if it needs no look line by line."""
         if suffix_of(self.path) in BINARY_SUFFIXES:
             require(not self._dialect.separator, f"{self.path} has cells of its own, so leave --separator out.")
             self._separator: str | None = _UNIT
-            return _binary_lines(self.path), {}
+            return _binary_lines(self.path), {}, ""
         text = read_text(self.path).replace(_UNIT, " ")
-        lines, comments = content_lines(text.replace("::", "\t") if "::" in text[-200:] else text, keeps_empty_rows)
+        text = text.replace("::", "\t") if "::" in text[-200:] else text
+        *top, rest = text.split("\n", TOP)
+        is_plain = len(top) == TOP and rest.isascii() and not any(mark in rest for mark in '#"\x1b')
+        if is_plain and not _NO_NUMBER_FIRST.search(f"\n{rest}") and len(content_lines("\n".join(top))[0]) > SURVEYED:
+            text, rest = "\n".join(top), rest.removesuffix("\n") + "\n" * bool(rest)
+        else:
+            rest = ""
+        lines, comments = content_lines(text, keeps_empty_rows)
         if len(comments) > len(lines) and all(re.match(r'"?#\w+"?[,;\t|]', line) for line in comments.values()):
             lines, comments = dict(sorted((lines | comments).items())), {}  # such as colours, in the first column
         require(lines, f"{self.path} holds no samples.")
@@ -188,7 +205,12 @@ class Table:
         is_lone = is_header and any(is_header([line.strip('" ')]) for line in found[:SURVEYED])
         if not given and is_lone and is_value(found[-1].strip('" ')):
             self._separator = _UNIT  # one column, whose commas and spaces separate nothing
-        return lines, comments
+        return lines, comments, rest
+
+    def _require_no_long_row(self) -> None:
+        for row, line in enumerate(self._rows):
+            if line.count(_UNIT) >= self.width:
+                raise self.wrong_width(row)
 
     def _split(self, line: str) -> Cells:
         return split_cells(line, self._separator)

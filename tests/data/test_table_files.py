@@ -105,6 +105,19 @@ def test_a_long_table_is_exact_and_its_faults_are_placed(load):
     lines[23_456] = "1,,2"
     with pytest.raises(InputError, match="line 23457, column 2"):
         load("\n".join(lines))
+    lines[23_456] = "1,2,3,4"
+    with pytest.raises(InputError, match="line 23457: the table has 3 columns, but this row has 4"):
+        load("\n".join(lines))
+
+
+@pytest.mark.parametrize("line", ["", "# a remark", ",,", "a,b,y", "% more"])
+@pytest.mark.parametrize("form", ["{},{},{}", "{} {}  {}", "{},{},{},,"])
+def test_a_long_table_is_read_like_a_short_one(load, line, form):
+    rows = [form.format(n, -n / 4, n % 2) for n in range(700)]
+    lines = [form.format(*"aby"), *rows[:600], form.format(*"aby") if line == "a,b,y" else line, *rows[600:]]
+    for content in ("\n".join(lines), "\n".join(lines[:601]) + "\n"):
+        inputs = load(content).train.inputs.tolist()
+        assert inputs == [[n, -n / 4] for n in range(700 if content[-1] != "\n" else 600)]
 
 
 @pytest.mark.parametrize("column", ["y", " Y", "1", 1, "-3"])
