@@ -188,6 +188,7 @@ def _used(settings: Settings, parts: list[Part], objects: Collection[str]) -> fr
         "sampling": settings.true_gradient,
         "trim_count": settings.aggregator == "clipped_gossip" and settings.clip_radius,
         "lr_warmup_epochs": not settings.lr_warmup,
+        "ranking_negatives": settings.arch == "sequence_dnn" and settings.data == "tfrecord",
     }
     used -= {name for name, is_idle in idle.items() if is_idle}
     if "problem" not in objects:

@@ -33,7 +33,7 @@ from pcode.workloads.data import datasets
 from pcode.workloads.data.base import hold_out
 from pcode.workloads.data.preparation import prepared
 from pcode.workloads.models import models
-from pcode.workloads.recommenders.ratings import files_read
+from pcode.workloads.recommenders.sources import files_read
 
 SETS_KEPT = 4
 _loaded: dict[tuple, tuple[Data, Reads, Digests]] = {}
@@ -59,7 +59,7 @@ def load_data(plan: Plan) -> Data:
     name, offered = plan.settings.data, plan.settings.offered()
     arguments = {key: offered.get(key) for key in datasets.settings_of(name)}
     paths = [Path(path) for path in (name, *arguments.values()) if path and isinstance(path, str)]
-    paths += files_read(name, plan.settings.data_dir)
+    paths += [path for _, path in files_read(offered)]
     stamps = [(os.path.realpath(path), os.path.isfile(path) and path.stat().st_mtime_ns) for path in paths]  # noqa: PTH113
     with nullcontext() if is_built_in(datasets[name]) else keeping_fingerprint(datasets[name]) as code:
         key = (datasets[name], code, name, repr(arguments), *stamps)

@@ -16,7 +16,7 @@ Users and items go by the ids of your file. The output is CSV.
 
 def main(arguments: list[str]) -> int:
     parser = Parser("pcode recommend", DESCRIPTION)
-    parser.add_argument("run", help="the folder of a run with --arch ngcf or sequence_dnn")
+    parser.add_argument("run", help="the folder of a run with --arch ngcf or sequence_dnn, on ratings")
     parser.add_argument("--user", required=True, nargs="+", action="extend", metavar="ID")
     parser.add_argument("--top", type=count, default=10, metavar="N", help="items for each user (default: 10)")
     parser.add_argument("--data_dir", metavar="PATH", help="where the run's ratings are now, if they have moved")
@@ -37,6 +37,11 @@ def main(arguments: list[str]) -> int:
     record = folder.read_record()
     arch = record["settings"].get("arch")
     require(arch in RECOMMENDERS, f"{folder.path} is not a run of --arch {' or '.join(RECOMMENDERS)}.")
+    require(
+        record["settings"].get("data") != "tfrecord",
+        f"{folder.path} trained on TFRecord files, which do not say what each user has rated. "
+        "To score items yourself, take its model from pcode.load_model.",
+    )
     moved = {"data_dir": options.data_dir} if options.data_dir else {}
     plan = make_plan(with_stored_settings({"resume": options.run, "plugin": options.plugin, **moved}))
     ratings = require_ratings(load_data(plan), arch)

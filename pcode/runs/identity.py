@@ -25,7 +25,7 @@ from pcode.problems.samples import TensorSamples
 from pcode.reads import PACKAGE, Digests, Reads, digest, digest_of_path, note, remembered, watching
 from pcode.registry import is_built_in
 from pcode.rows import as_bytes
-from pcode.workloads.recommenders.ratings import files_read
+from pcode.workloads.recommenders.sources import files_read
 
 _NO_PART_OF_A_RUN = ("cli", "experiments", "plots", "gp")
 _BESIDE_PLUGIN = "{plugin}"  # starts a path that moves with the first plugin
@@ -114,8 +114,8 @@ def file_digests(plan: Plan) -> dict[str, str]:
     if settings.load_model and settings.model_dir:
         paths["model_dir"] = settings.model_dir
     digests = {flag: _digest_of_path(Path(path), by_content=flag == "model_dir") for flag, path in paths.items()}
-    if "data_dir" in plan.used and (ratings := files_read(settings.data, settings.data_dir)):
-        digests["data_dir"] = digest(_digest_of_path(path, True).encode() for path in ratings)
+    if "data_dir" in plan.used and (files := files_read(settings.offered())):
+        digests["data_dir"] = digest((part + _digest_of_path(path, True)).encode() for part, path in files)
     return digests
 
 

@@ -2,6 +2,6 @@
 
 from pcode.workloads.data import datasets
 from pcode.workloads.models import models
-from pcode.workloads.recommenders import ngcf, ratings, sequence  # noqa: F401
+from pcode.workloads.recommenders import ngcf, ratings, records, sequence  # noqa: F401
 
 __all__ = ["datasets", "models"]

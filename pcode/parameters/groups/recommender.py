@@ -1,8 +1,18 @@
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, PlainValidator, TypeAdapter
 
-from pcode.parameters.declare import BelowOne, Count, Group, Naturals, NonNegative, Real, part_flag
+from pcode.parameters.declare import (
+    Count,
+    FilePath,
+    Group,
+    Naturals,
+    NonNegative,
+    Numbers,
+    Real,
+    Text,
+    part_flag,
+)
 
 # What stands in for the usual defaults when --arch names a recommender.
 _OF_BOTH = {"data": "ratings", "local_optimizer": "adam", "weight_decay": 0.0}
@@ -12,10 +22,33 @@ DEFAULTS_OF_ARCH = {
 }
 
 
+def _rates(value: Any) -> float | tuple[float, ...]:
+    """A list of one becomes its number, so that both spellings are the same run."""
+    try:
+        listed = TypeAdapter(Numbers).validate_python(value.tolist() if hasattr(value, "tolist") else value)
+    except ValueError:
+        listed = ()
+    if not listed or max(listed) >= 1:
+        raise ValueError("must be at least 0 and below 1")
+    return listed[0] if len(listed) == 1 else listed
+
+
+def _rate(value: Any) -> float:
+    if isinstance(rates := _rates(value), tuple):
+        raise ValueError("must be one rate, since all layers share the draw")
+    return rates
+
+
 class RecommenderFlags(Group):
     """Recommenders"""
 
     trans_score: Real = part_flag(1.0, "The lowest rating that counts as an interaction.")
+    train_file: FilePath | None = part_flag(None, "The training lists in --data_dir. Unset: train.txt.")
+    test_file: FilePath | None = part_flag(None, "The test lists in --data_dir. Unset: test.txt.")
+    history_feature: Text = part_flag("hist", "tfrecord: the feature with a user's items, oldest first.")
+    item_feature: Text = part_flag("target_item", "tfrecord: the feature with the item to be scored.")
+    label_feature: Text = part_flag("label", "tfrecord: the feature with 0 or 1, or with the pair (user, 0 or 1).")
+    n_items: Count | None = part_flag(None, "tfrecord: the highest id of an item. Unset: the largest in the files.")
     embed_dim: Count = part_flag(64, "Width of each user's and item's embedding.")
     embed_reg: NonNegative | None = part_flag(None, "Weight of the squared norms. Unset: ngcf 1e-5, sequence_dnn 1e-6.")
     ranking_k: Annotated[Naturals, Field(min_length=1)] | None = part_flag(
@@ -23,9 +56,17 @@ class RecommenderFlags(Group):
     )
     ngcf_layers: Naturals = part_flag((64, 64, 64), "ngcf: each layer's width. [] leaves matrix factorisation.")
     ngcf_laplacian: Literal["row", "sym"] = part_flag("row", "ngcf: divide by a node's degree, or by both ends' roots.")
-    node_dropout: BelowOne = part_flag(0.1, "ngcf: probability that an entry of the Laplacian is dropped.")
-    message_dropout: BelowOne = part_flag(0.1, "ngcf: dropout after each layer.")
+    node_dropout: Annotated[float, PlainValidator(_rate)] = part_flag(
+        0.1, "ngcf: probability that an entry of the Laplacian is dropped."
+    )
+    message_dropout: Annotated[float | tuple[float, ...], PlainValidator(_rates)] = part_flag(
+        0.1, "ngcf: dropout after each layer. One rate, or one for each layer."
+    )
     maxlen: Count = part_flag(100, "sequence_dnn: the most items in a history.")
     hidden_unit: Count = part_flag(128, "sequence_dnn: width of the hidden layer.")
+    # The model checks the name, since users' own models may take a flag of this name with other values.
+    activation: Text = part_flag(
+        "relu", "sequence_dnn: relu, tanh, sigmoid, elu, selu, gelu, swish or linear, after both dense layers."
+    )
     history_divisor: Literal["maxlen", "length"] = part_flag("maxlen", "sequence_dnn: what divides a history's sum.")
     ranking_negatives: Count = part_flag(100, "sequence_dnn: unrated items that a held-out one must beat.", "report")

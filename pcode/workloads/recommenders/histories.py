@@ -7,7 +7,6 @@ import torch
 
 from pcode.errors import InputError, log, require
 from pcode.problems.samples import Batch, Samples
-from pcode.randomness import Key
 from pcode.workloads.recommenders.item_sets import ranges
 from pcode.workloads.recommenders.ratings import Ratings
 
@@ -56,9 +55,11 @@ class Examples(Samples):
 
     augmented = True
 
-    def __init__(self, histories: Histories, rows: np.ndarray) -> None:
+    def __init__(self, histories: Histories, rows: np.ndarray, epoch: int = 0) -> None:
         self._histories, self._rows, self._ratings = histories, rows, histories.ratings
-        self._fixed = self._negatives(rows, Key.from_seed(0).child("negatives").generator())
+        users = self._ratings.users[rows]
+        self._ratings.require_negatives(self._ratings.rated, users)
+        self._fixed = self._ratings.rated.fixed_outside(users, epoch)
 
     def __len__(self) -> int:
         return 2 * len(self._rows)
@@ -67,7 +68,9 @@ class Examples(Samples):
         return self._batch(indices, self._fixed[indices // 2])
 
     def draw(self, indices: np.ndarray, rng: np.random.Generator) -> Batch:
-        return self._batch(indices, self._negatives(self._rows[indices // 2], rng))
+        return self._batch(
+            indices, self._ratings.rated.draw_outside(self._ratings.users[self._rows[indices // 2]], rng)
+        )
 
     def chunks(self, size: int) -> Iterator[np.ndarray]:
         return super().chunks(max(size, SCORED_AT_ONCE))
@@ -75,9 +78,6 @@ class Examples(Samples):
     @property
     def labels(self) -> np.ndarray:
         return self._ratings.users[self._rows].repeat(2)
-
-    def _negatives(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return self._ratings.rated.draw_outside(self._ratings.users[rows], rng)
 
     def _batch(self, indices: np.ndarray, negatives: np.ndarray) -> Batch:
         rows, is_positive = self._rows[indices // 2], indices % 2 == 0

@@ -4,6 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
+from pcode.randomness import Key
+
 
 class ItemSets:
     """The distinct pairs among (users, items), sorted. Users and items are numbered from 0.
@@ -24,6 +26,10 @@ class ItemSets:
     def __len__(self) -> int:
         return len(self.items)
 
+    def equals(self, other: "ItemSets") -> bool:
+        same_pairs = np.array_equal(self.users, other.users) and np.array_equal(self.items, other.items)
+        return same_pairs and (self.n_users, self.n_items) == (other.n_users, other.n_items)
+
     def of(self, user: int) -> np.ndarray:
         return self.items[self.starts[user] : self.starts[user] + self.sizes[user]]
 
@@ -42,6 +48,11 @@ class ItemSets:
     def draw_outside(self, users: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Uniform, and with no retries however full a set is."""
         return self.outside(users, rng.integers(self.n_items - self.sizes[users]))
+
+    def fixed_outside(self, users: np.ndarray, epoch: int = 0) -> np.ndarray:
+        """A draw that depends only on the epoch. Runs are scored on that of epoch 0, whatever their seed."""
+        key = Key.from_seed(0).child("negatives")
+        return self.draw_outside(users, (key.child(epoch) if epoch else key).generator())
 
     def outside(self, users: np.ndarray, places: np.ndarray) -> np.ndarray:
         """The item at each place, counting from 0, among those that the user lacks."""

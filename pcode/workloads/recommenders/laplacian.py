@@ -13,6 +13,7 @@ class Laplacian:
     """D⁻¹A ("row") or D^(−½) A D^(−½) ("sym") of A = [[0, R], [Rᵀ, 0]]. All copies of a model share one."""
 
     def __init__(self, pairs: ItemSets, form: str) -> None:
+        self.pairs = pairs
         count, items = len(pairs), pairs.items + pairs.n_users
         by_item = np.argsort(items, kind="stable")
         rows, columns = np.concatenate([pairs.users, items[by_item]]), np.concatenate([items, pairs.users[by_item]])

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from pcode.errors import InputError, log, require
+from pcode.errors import log, require
 from pcode.problems.problem import Problem
 from pcode.problems.samples import Data
 from pcode.workloads.data.base import hold_out
@@ -22,6 +22,7 @@ from pcode.workloads.recommenders.triples import Triples, TripleSampler
 
 SLOPE = 0.2
 SMALLEST_NORM = 1e-12
+REG, CUTOFFS = 1e-5, (20,)
 
 
 class Layer(nn.Module):
@@ -50,13 +51,21 @@ class NGCF(nn.Module):
         widths: Sequence[int],
         laplacian: str,
         node_dropout: float,
-        message_dropout: float,
+        message_dropout: float | Sequence[float],
         reg: float,
     ) -> None:
         super().__init__()
+        require(all(widths), "--ngcf_layers must be widths of 1 or more, or [] for no layers.")
+        depth = len(widths) - 1
+        rates = message_dropout if isinstance(message_dropout, Sequence) else [message_dropout] * depth
+        require(
+            len(rates) == depth,
+            f"--message_dropout has {len(rates)} rates, but --ngcf_layers has {depth} layers. "
+            "Give one rate, or one for each layer.",
+        )
         self.user_embedding, self.item_embedding = _xavier(pairs.n_users, widths[0]), _xavier(pairs.n_items, widths[0])
         self.embedding_tables = ("user_embedding", "item_embedding")
-        self.layers = nn.ModuleList(Layer(inputs, outputs, message_dropout) for inputs, outputs in pairwise(widths))
+        self.layers = nn.ModuleList(Layer(*sizes, rate) for sizes, rate in zip(pairwise(widths), rates, strict=True))
         self.laplacian, self.node_dropout, self.reg = Laplacian(pairs, laplacian), node_dropout, reg
 
     def forward(self, triples: torch.Tensor) -> torch.Tensor:
@@ -92,6 +101,30 @@ class NGCF(nn.Module):
         return self.scorer()(np.array([user]))[0]
 
 
+class Pairs:
+    """The graph holds the `known` pairs: those of `train` that are not `held` out for validation."""
+
+    def __init__(self, ratings: Ratings, validation_fraction: float) -> None:
+        self.train, self.test = ratings.item_sets(~ratings.is_test), ratings.item_sets(ratings.is_test)
+        ratings.require_negatives(self.train, self.train.holders)
+        self.known, self.held = self.train, None
+        if validation_fraction:
+            count = len(self.train)
+            require(
+                0 < round(validation_fraction * count) < count,
+                f"--validation_fraction {validation_fraction} must leave samples on both sides, of as few as {count}.",
+            )
+            # A run holds out these same pairs, and the graph must not give them away.
+            self.known, self.held = (self.train.subset(rows) for rows in hold_out(count, validation_fraction))
+
+    def columns(self, cutoffs: Sequence[int]) -> RankingColumns:
+        require(len(self.test), "There is nothing to test on: no user has 5 interactions, or the test lists are empty.")
+        rankings = {"test": FullRanking(self.train, self.test)}
+        if self.held is not None:
+            rankings["validation"] = FullRanking(self.known, self.held)
+        return RankingColumns(rankings, cutoffs)
+
+
 @models.register("ngcf")
 def ngcf(
     data: Data,
@@ -99,25 +132,14 @@ def ngcf(
     ngcf_layers: Sequence[int] = (64, 64, 64),
     ngcf_laplacian: str = "row",
     node_dropout: float = 0.1,
-    message_dropout: float = 0.1,
-    embed_reg: float = 1e-5,
-    ranking_k: Sequence[int] = (20,),
+    message_dropout: float | Sequence[float] = 0.1,
+    embed_reg: float = REG,
+    ranking_k: Sequence[int] = CUTOFFS,
     validation_fraction: float = 0.0,
 ) -> Problem:
     """A recommender that passes embeddings over the graph of users and items, trained with the BPR loss."""
-    ratings = require_ratings(data, "ngcf")
-    require(all(ngcf_layers), "--ngcf_layers must be widths of 1 or more, or [] for no layers.")
-    train, test = ratings.item_sets(~ratings.is_test), ratings.item_sets(ratings.is_test)
-    require(len(test), "There is nothing to test on: no user has 5 interactions, or test.txt lists no items.")
-    if train.sizes.max() == train.n_items:
-        user = ratings.user_ids[train.sizes.argmax()]
-        raise InputError(f"User {user} has every item, so no negative can be drawn. Remove that user.")
-    known, rankings = train, {"test": FullRanking(train, test)}
-    if 0 < round(validation_fraction * len(train)) < len(train):
-        # The run holds out these same pairs, and the graph must not give them away.
-        known, held = (train.subset(rows) for rows in hold_out(len(train), validation_fraction))
-        rankings["validation"] = FullRanking(known, held)
-    columns = RankingColumns(rankings, ranking_k)
+    pairs = Pairs(require_ratings(data, "ngcf"), validation_fraction)
+    known, columns = pairs.known, pairs.columns(ranking_k)
     counts = torch.from_numpy(np.bincount(known.items, minlength=known.n_items)).float()
     log.info("Ranking by popularity gives %s.", columns.in_words(lambda users: counts.expand(len(users), -1)))
 
@@ -128,8 +150,8 @@ def ngcf(
     return Problem(
         NGCF(known, (embed_dim, *ngcf_layers), ngcf_laplacian, node_dropout, message_dropout, embed_reg),
         lambda losses, targets: losses.mean(),
-        Triples(train, known),
-        Triples(test, known),
+        Triples(pairs.train, known),
+        Triples(pairs.test, known),
         sampler=TripleSampler(known),
         metrics=metrics,  # type: ignore[arg-type]
         higher_is_better=columns.names,

@@ -32,44 +32,72 @@ class Ratings(Data):
     is_test: np.ndarray = field(kw_only=True)
     rated: ItemSets = field(kw_only=True)  # also what was rated too low to be an interaction
 
+    @property
+    def n_users(self) -> int:
+        return len(self.user_ids)
+
+    @property
+    def n_items(self) -> int:
+        return len(self.item_ids)
+
     def item_sets(self, rows: np.ndarray) -> ItemSets:
-        return ItemSets(self.users[rows], self.items[rows], len(self.user_ids), len(self.item_ids))
+        return ItemSets(self.users[rows], self.items[rows], self.n_users, self.n_items)
+
+    def require_negatives(self, sets: ItemSets, users: np.ndarray) -> None:
+        if len(full := users[sets.sizes[users] == sets.n_items]):
+            user = self.user_ids[full[0]]
+            raise InputError(f"User {user} has every item, so no negative can be drawn. Remove that user.")
 
 
 @datasets.register("ratings", "movielens")
-def ratings(data_dir: str, trans_score: float = 1.0, arch: str = RECOMMENDERS[0]) -> Ratings:
+def ratings(
+    data_dir: str,
+    trans_score: float = 1.0,
+    train_file: str | None = None,
+    test_file: str | None = None,
+    arch: str = RECOMMENDERS[0],
+) -> Ratings:
     """For recommenders: a MovieLens file, or the lists train.txt and test.txt, whichever is in --data_dir."""
     require(
         arch in RECOMMENDERS or not is_built_in(models[arch]),
         f"--arch {arch} is not a recommender. For ratings use --arch {' or '.join(RECOMMENDERS)}.",
     )
-    found = find_sources(data_dir)
+    found = find_sources(data_dir, train_file, test_file)
+    require(
+        found or not (train_file or test_file),
+        f"With --train_file or --test_file, --data_dir must be the folder of the lists, but {data_dir} holds no "
+        f"{train_file or 'train.txt'}.",
+    )
     if not found:
         raise InputError(
             f"{data_dir} holds no ratings. Place there one of MovieLens's files ratings.dat, u.data, ratings.csv and "
             "ml-100k.inter, or train.txt with test.txt; or set --data_dir to your file. Nothing is downloaded for you."
         )
     if len(found) > 1:
-        log.warning("Reading %s, not %s. To choose, set --data_dir to the file.", found[0][0], found[1][0])
+        choice = "its folder" if train_file or test_file else "the file"
+        log.warning("Reading %s, not %s. To choose, set --data_dir to %s.", found[0][0], found[1][0], choice)
     if len(found[0]) == 1:
         return _from_table(found[0][0], trans_score)
     require(trans_score == 1, f"--trans_score needs ratings, but {found[0][0]} only lists items. Leave it out.")
     return _from_lists(*found[0])
 
 
-def find_sources(data_dir: str) -> list[tuple[Path, ...]]:
+def find_sources(data_dir: str, train_file: str | None = None, test_file: str | None = None) -> list[tuple[Path, ...]]:
     """Each rating file, or pair of lists, that `data_dir` is or holds. The first is the one that is read."""
     root = Path(data_dir).expanduser()
+    folders = [folder for name in FOLDERS for folder in ([root] if name == "." else sorted(root.glob(name)))]
+    if train_file or test_file:
+        pairs: dict[Path, Path] = {}  # an absolute name is the same file from every folder
+        for folder in folders:
+            pairs.setdefault(_list_in(folder, "train.txt", train_file), _list_in(folder, "test.txt", test_file))
+        return [(train, test) for train, test in pairs.items() if train.is_file()]
     paths = [root] if root.is_file() else []
-    for folder in (folder for name in FOLDERS for folder in ([root] if name == "." else sorted(root.glob(name)))):
+    for folder in folders:
         present = sorted(folder.glob("*"))
         paths += [path for name in FILES for path in present if Path(path.name.lower()).match(name) and path.is_file()]
-    return [(path, _test_lists_beside(path)) if path.name.lower() == "train.txt" else (path,) for path in paths]
-
-
-def files_read(data: str, data_dir: str) -> tuple[Path, ...]:
-    """Those that `--data` reads, if it names the ratings. Unlike a published set, users may change them."""
-    return next(iter(find_sources(data_dir)), ()) if datasets[data] is ratings else ()
+    return [
+        (path, _list_in(path.parent, "test.txt")) if path.name.lower() == "train.txt" else (path,) for path in paths
+    ]
 
 
 def require_ratings(data: Data, arch: str) -> Ratings:
@@ -78,8 +106,11 @@ def require_ratings(data: Data, arch: str) -> Ratings:
     return data
 
 
-def _test_lists_beside(train: Path) -> Path:
-    return next((path for path in train.parent.iterdir() if path.name.lower() == "test.txt"), train.parent / "test.txt")
+def _list_in(folder: Path, usual: str, chosen: str | None = None) -> Path:
+    """The usual name may be in any letter case."""
+    if chosen:
+        return folder / chosen
+    return next((path for path in folder.glob("*") if path.name.lower() == usual), folder / usual)
 
 
 def _from_table(path: Path, trans_score: float) -> Ratings:
@@ -101,6 +132,7 @@ def _from_table(path: Path, trans_score: float) -> Ratings:
 
 def _from_lists(train_path: Path, test_path: Path) -> Ratings:
     """In time, a user's test items follow their training items, and both keep the order of their line."""
+    require(train_path.resolve() != test_path.resolve(), f"{train_path} cannot be both --train_file and --test_file.")
     train, test = read_item_lists(train_path), read_item_lists(test_path)
     require(any(map(len, train.values())), f"{train_path} lists no items. A line holds a user and then their items.")
     lines = [

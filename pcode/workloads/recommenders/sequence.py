@@ -1,39 +1,56 @@
 """A network that scores the next item from the mean embedding of a user's latest items, as in RecLearn's DNN."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional as F
 
-from pcode.errors import log, require
+from pcode.errors import did_you_mean, require
 from pcode.problems.problem import Problem
-from pcode.problems.samples import Data
+from pcode.problems.samples import Data, Samples
 from pcode.workloads.models.base import models
 from pcode.workloads.recommenders.histories import Examples, Histories, embedding_rows
 from pcode.workloads.recommenders.kernels import sum_rows
-from pcode.workloads.recommenders.ranking import RankingColumns, SampledRanking
+from pcode.workloads.recommenders.next_item import NextItemColumns
 from pcode.workloads.recommenders.ratings import Ratings, require_ratings
+from pcode.workloads.recommenders.records import RecordSets
 
 DEVIATION = 0.05
+REG, CUTOFFS = 1e-6, (10,)
+ACTIVATIONS: dict[str, type[nn.Module]] = {
+    "relu": nn.ReLU,
+    "tanh": nn.Tanh,
+    "sigmoid": nn.Sigmoid,
+    "elu": nn.ELU,
+    "selu": nn.SELU,
+    "gelu": nn.GELU,
+    "swish": nn.SiLU,
+    "linear": nn.Identity,
+}
 
 
 class SequenceDNN(nn.Module):
-    """m = (Σ V[history]) / maxlen;   z = relu(relu(m W1 + b1) W2 + b2);   logit = z · V[item]"""
+    """m = (Σ V[history]) / maxlen;   z = f(f(m W1 + b1) W2 + b2), with f the activation;   logit = z · V[item]"""
 
-    def __init__(self, n_items: int, width: int, hidden: int, maxlen: int, by_length: bool) -> None:
+    def __init__(self, n_items: int, width: int, hidden: int, maxlen: int, by_length: bool, activation: str) -> None:
         super().__init__()
+        require(
+            activation.lower() in ACTIVATIONS,
+            f"--activation {activation} is unknown.{did_you_mean(activation, ACTIVATIONS)} "
+            f"Choose from: {', '.join(ACTIVATIONS)}.",
+        )
+        f = ACTIVATIONS[activation.lower()]
         self.embedding = nn.Parameter(DEVIATION * torch.randn(n_items + 1, width))
         self.embedding_tables = ("embedding",)
-        self.layers = nn.Sequential(_dense(width, hidden), nn.ReLU(), _dense(hidden, width), nn.ReLU())
+        self.layers = nn.Sequential(_dense(width, hidden), f(), _dense(hidden, width), f())
         self.maxlen, self.hidden, self.by_length = maxlen, hidden, by_length
 
     def forward(self, histories: torch.Tensor, lengths: torch.Tensor, items: torch.Tensor) -> torch.Tensor:
         """The histories come end to end. `items` has one item for each of them, or a row of items."""
         sums = sum_rows(self.embedding, histories, lengths)
-        z = self.layers(sums / (lengths[:, None] if self.by_length else self.maxlen))
+        z = self.layers(sums / (lengths[:, None].clamp(min=1) if self.by_length else self.maxlen))
         return (F.embedding(items, self.embedding) * (z if items.ndim == 1 else z[:, None])).sum(dim=-1)
 
     def touched_rows(self, inputs: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
@@ -67,38 +84,38 @@ def sequence_dnn(
     hidden_unit: int = 128,
     maxlen: int = 100,
     history_divisor: str = "maxlen",
-    embed_reg: float = 1e-6,
-    ranking_k: Sequence[int] = (10,),
+    activation: str = "relu",
+    embed_reg: float = REG,
+    ranking_k: Sequence[int] = CUTOFFS,
     ranking_negatives: int = 100,
+    validation_fraction: float = 0.0,
 ) -> Problem:
     """A recommender that predicts a user's next item from their latest ones."""
-    ratings = require_ratings(data, "sequence_dnn")
-    histories = Histories(ratings, maxlen)
-    held = {"test": histories.test, "validation": histories.validation}
-    # The same in every run. The old generator is slower, but NumPy promises never to change its stream.
-    rngs: dict[str, Any] = {"test": np.random.RandomState(0), "validation": np.random.default_rng(0)}
-    rankings = {part: SampledRanking(histories.candidates(held[part], ranking_negatives, rngs[part])) for part in held}
-    columns = RankingColumns(rankings, ranking_k)
-    counts = torch.from_numpy(histories.popularity).float()
-    log.info("Ranking by popularity gives %s.", columns.in_words(lambda rows, items: counts[items]))
-
-    def scorer(model: nn.Module, part: str) -> Callable[[np.ndarray, np.ndarray], torch.Tensor]:
-        def score(places: np.ndarray, items: np.ndarray) -> torch.Tensor:
-            inputs = *histories.before(held[part][places]), embedding_rows(items)
-            return model(*(tensor.to(model.get_parameter("embedding").device) for tensor in inputs))
-
-        return score
-
+    source = data if isinstance(data, RecordSets) else require_ratings(data, "sequence_dnn")
+    model = SequenceDNN(source.n_items, embed_dim, hidden_unit, maxlen, history_divisor == "length", activation)
+    validation: Samples | None
+    test: Samples
+    if isinstance(source, RecordSets):
+        train, validation, test = source.train, source.validation, source.test
+        require(not (validation and validation_fraction), "--validation_fraction cannot go with val/. Leave one out.")
+        columns = NextItemColumns.of_records(source.test, ranking_k)
+        columns.log_popularity(np.bincount(source.positives - 1, minlength=source.n_items))
+    else:
+        histories = Histories(source, maxlen)
+        columns = NextItemColumns.of_histories(histories, ranking_negatives, ranking_k)
+        columns.log_popularity(histories.popularity)
+        parts = histories.train, histories.validation, histories.test
+        train, validation, test = (Examples(histories, rows) for rows in parts)
     problem = Problem(
-        SequenceDNN(len(ratings.item_ids), embed_dim, hidden_unit, maxlen, history_divisor == "length"),
+        model,
         lambda logits, labels: F.binary_cross_entropy_with_logits(logits, labels),
-        Examples(histories, histories.train),
-        Examples(histories, histories.test),
+        train,
+        test,
         penalty=lambda model: embed_reg * model.get_parameter("embedding").square().sum(),
-        metrics=lambda model: columns(lambda part: scorer(model, part)),
+        metrics=lambda model: columns(model, model.get_parameter("embedding").device),
         higher_is_better=columns.names,
     )
-    problem.validation = Examples(histories, histories.validation)
+    problem.validation = validation
     return problem
 
 

@@ -7,7 +7,6 @@ import torch
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from pcode.problems.samples import Batch, TensorSamples
-from pcode.randomness import Key
 from pcode.workloads.recommenders.item_sets import ItemSets
 
 SCORED_AT_ONCE = 2**14  # each batch costs a pass over the whole graph, however small it is
@@ -16,9 +15,8 @@ SCORED_AT_ONCE = 2**14  # each batch costs a pass over the whole graph, however 
 class Triples(TensorSamples):
     """Every pair with one fixed item outside `known`, for scoring and for dividing among nodes. Targets are 0."""
 
-    def __init__(self, pairs: ItemSets, known: ItemSets) -> None:
-        negatives = known.draw_outside(pairs.users, Key.from_seed(0).child("negatives").generator())
-        super().__init__(*_as_batch(pairs.users, pairs.items, negatives))
+    def __init__(self, pairs: ItemSets, known: ItemSets, epoch: int = 0) -> None:
+        super().__init__(*_as_batch(pairs.users, pairs.items, known.fixed_outside(pairs.users, epoch)))
 
     def chunks(self, size: int) -> Iterator[np.ndarray]:
         return super().chunks(max(size, SCORED_AT_ONCE))
