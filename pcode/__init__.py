@@ -33,7 +33,7 @@ _HOMES = {
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 _KNOWN_AS = {"sweep": "run_sweep", "tune": "run_tuning"}
-_SUBPACKAGES = ("distributed", "gp", "plots")
+_SUBPACKAGES = ("distributed", "gp", "plots", "recommenders")
 
 __all__ = sorted([*_HOME_OF, *_SUBPACKAGES])
 

@@ -46,6 +46,8 @@ FOR_PCODE_ITSELF = (
     "has_own_code",
     "scale",
     "can_decode",
+    "item_scores",
+    "result_tables",
 )
 
 
@@ -68,7 +70,7 @@ def described(name, value):
 
 def surface():
     found = {f"pcode {command}": [] for command in COMMANDS}
-    for package in (pcode, pcode.distributed, pcode.gp, pcode.plots):
+    for package in (pcode, pcode.distributed, pcode.gp, pcode.plots, pcode.recommenders):
         for name in package.__all__:
             found |= described(f"{package.__name__}.{name}", getattr(package, name))
     for kind in (Heard, Links, Masks, PublicCopy, Spread, Client):
