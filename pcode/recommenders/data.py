@@ -15,11 +15,11 @@ from pcode.errors import InputError, require
 from pcode.parameters import Settings
 from pcode.problems.samples import Samples
 from pcode.recommenders.options import checked_ratings, read_options
-from pcode.workloads import datasets
 from pcode.workloads.recommenders import triples
 from pcode.workloads.recommenders.histories import Examples, Histories
 from pcode.workloads.recommenders.ngcf import Pairs
 from pcode.workloads.recommenders.ratings import Ratings
+from pcode.workloads.recommenders.ratings import ratings as read_ratings
 from pcode.workloads.recommenders.records import PARTS, FeatureNames, Records, folder_of, parts_in
 
 Source = Ratings | str | os.PathLike  # ratings, or the folder above train/ and test/
@@ -35,7 +35,7 @@ def load_ratings(data_dir: str | os.PathLike, **options: Any) -> Ratings:
     """
     acting = ("data_dir", "trans_score", "train_file", "test_file")
     settings = read_options("load_ratings", {"data_dir": data_dir, **options}, acting)
-    return datasets.build("ratings", settings.plain(acting))
+    return read_ratings(**settings.plain(acting))
 
 
 class Triples(Dataset):

@@ -36,7 +36,8 @@ class Records(Samples):
         self.largest = 0  # of the items, even those that maxlen cuts off
         self._first_rows: dict[Path, int] = {}
         numbers: dict[bytes, int] = {}
-        histories, rows = [], list[tuple[int, ...]]()
+        histories: list[np.ndarray] = []
+        rows: list[tuple[int, ...]] = []
         for place, features in examples(folder):
             history, item, label = self._read(place, features)
             if rows and len(label) != len(rows[0]) - 2:
