@@ -29,6 +29,7 @@ class Scale:
         axis, set_scale = getattr(panel, f"{side}axis"), getattr(panel, f"set_{side}scale")
         if self.name == "symlog":
             set_scale("symlog", linthresh=self.threshold)
+            axis.set_major_locator(_SpacedTicks(axis.get_transform()))
             axis.get_major_locator().set_params(numticks=7)
             axis.set_minor_locator(ticker.NullLocator())
         elif self.name == "log":
@@ -80,6 +81,16 @@ def scale_like(panel: Axes, first: Axes, x: Scale, y: Scale) -> None:
     x.apply(panel, "x")
     y.apply(panel, "y")
     panel.grid(True)
+
+
+class _SpacedTicks(ticker.SymmetricalLogLocator):
+    """0 and some powers of ten. matplotlib's own choice puts the least power so near to 0 that their labels overlap."""
+
+    def __call__(self) -> Any:
+        axis: Any = self.axis
+        ticks, position = np.array(super().__call__()), axis.get_transform().transform
+        length = np.ptp(position(axis.get_view_interval()))
+        return ticks[(ticks == 0) | (np.abs(position(ticks)) > length / 12)]
 
 
 class _LogLabels(ticker.Formatter):

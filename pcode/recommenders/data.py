@@ -31,9 +31,9 @@ OF_RECORDS = (*FeatureNames._fields, "n_items", "maxlen")
 def load_ratings(data_dir: str | os.PathLike, **options: Any) -> Ratings:
     """What `--data ratings` reads. `user_ids` and `item_ids` give the file's id of each number, counting from 0.
 
-    options: trans_score, train_file, test_file.
+    options: trans_score, train_file, test_file, separator, decimal_mark, header.
     """
-    acting = ("data_dir", "trans_score", "train_file", "test_file")
+    acting = ("data_dir", "trans_score", "train_file", "test_file", "separator", "decimal_mark", "header")
     settings = read_options("load_ratings", {"data_dir": data_dir, **options}, acting)
     return read_ratings(**settings.plain(acting))
 

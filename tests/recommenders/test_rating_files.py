@@ -183,3 +183,23 @@ def test_without_times_the_order_is_that_of_the_file(tmp_path, caplog, width, he
 def test_codes_that_are_mostly_digits_are_names(tmp_path):
     table = [(user, f"{item:09}{'X' if item == ROWS[3][1] else 7}", *rest) for user, item, *rest in ROWS]
     assert interactions(load(saved(tmp_path, "ratings.csv", as_text(table, ",")))) == expected(table)
+
+
+def test_flags_say_how_a_table_is_written(tmp_path):
+    saved(tmp_path, "ratings.csv", as_text(ROWS, "~", ["who", "what", "rating", "time"]))
+    assert interactions(load(tmp_path, separator="~", header=True)) == expected(ROWS)
+
+
+@pytest.mark.parametrize(
+    ("files", "flags", "cause"),
+    [
+        ({"u.data": as_text([row[:2] for row in ROWS])}, {"trans_score": 3}, "--trans_score needs ratings"),
+        ({"train.txt": "0 1 2\n", "test.txt": "0 3\n"}, {"separator": ","}, "are for tables"),
+        ({"u.data": as_text(ROWS)}, {"drop_remainder": True}, "--drop_remainder does not act"),
+    ],
+)
+def test_a_flag_that_cannot_act_on_the_file_is_refused(tmp_path, files, flags, cause):
+    for name, content in files.items():
+        saved(tmp_path, name, content)
+    with pytest.raises(InputError, match=cause):
+        load(tmp_path, **flags)

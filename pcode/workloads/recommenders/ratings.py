@@ -9,6 +9,7 @@ import torch
 from pcode.errors import InputError, log, require
 from pcode.problems.samples import Data, TensorSamples
 from pcode.registry import is_built_in
+from pcode.tables.table import Dialect
 from pcode.workloads.data.base import datasets
 from pcode.workloads.models.base import models
 from pcode.workloads.recommenders.item_lists import read_item_lists
@@ -56,8 +57,13 @@ def ratings(
     train_file: str | None = None,
     test_file: str | None = None,
     arch: str = RECOMMENDERS[0],
+    separator: str | None = None,
+    decimal_mark: str | None = None,
+    header: bool | None = None,
+    drop_remainder: bool = False,
 ) -> Ratings:
     """For recommenders: a MovieLens file, or the lists train.txt and test.txt, whichever is in --data_dir."""
+    require(not (drop_remainder and arch in RECOMMENDERS), f"--drop_remainder does not act on {arch}. Leave it out.")
     require(
         arch in RECOMMENDERS or not is_built_in(models[arch]),
         f"--arch {arch} is not a recommender. For ratings use --arch {' or '.join(RECOMMENDERS)}.",
@@ -76,8 +82,10 @@ def ratings(
     if len(found) > 1:
         choice = "its folder" if train_file or test_file else "the file"
         log.warning("Reading %s, not %s. To choose, set --data_dir to %s.", found[0][0], found[1][0], choice)
+    dialect = Dialect(separator, decimal_mark, header)
     if len(found[0]) == 1:
-        return _from_table(found[0][0], trans_score)
+        return _from_table(found[0][0], trans_score, dialect)
+    require(dialect == Dialect(), f"--separator, --decimal_mark and --header are for tables, not for {found[0][0]}.")
     require(trans_score == 1, f"--trans_score needs ratings, but {found[0][0]} only lists items. Leave it out.")
     return _from_lists(*found[0])
 
@@ -113,9 +121,10 @@ def _list_in(folder: Path, usual: str, chosen: str | None = None) -> Path:
     return next((path for path in folder.glob("*") if path.name.lower() == usual), folder / usual)
 
 
-def _from_table(path: Path, trans_score: float) -> Ratings:
+def _from_table(path: Path, trans_score: float, dialect: Dialect) -> Ratings:
     """Each user's 5th, 10th, ... interaction is for testing."""
-    table = read_rating_table(path)
+    table = read_rating_table(path, dialect)
+    require(table.has_ratings or trans_score == 1, f"--trans_score needs ratings, but {path} has none. Leave it out.")
     (user_ids, users), (item_ids, items) = (np.unique(ids, return_inverse=True) for ids in (table.users, table.items))
     rated = ItemSets(users, items, len(user_ids), len(item_ids))
     rows = np.lexsort((items, table.times, users))
