@@ -1,5 +1,6 @@
 """F and its gradient over all nodes: a pass over the rows and a sum over the nodes for each."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -22,9 +23,10 @@ class Evaluation:
     posterior: Posterior  # that of node 0, the same on every rank
     own: list[Sums]  # of each node of this rank, without the prior
     estimates: list[Posterior]  # what each node of this rank makes of all nodes' sums
+    sites: torch.Tensor | None = None  # of this rank's rows, if the likelihood is not Gaussian
 
 
-@dataclass(frozen=True)
+@dataclass
 class Bound:
     """Every rank must make the same calls. They return on all ranks, or raise on all."""
 
@@ -33,6 +35,7 @@ class Bound:
     jitter: float
     data: Data
     adder: AllReduce | GossipSum
+    sites: torch.Tensor | None = None
 
     @torch.no_grad()
     def evaluate(self, theta: Parameters) -> Evaluation:
@@ -42,7 +45,7 @@ class Bound:
 
         def first_pass() -> Rows:
             bases.append(Basis.at(self.kernel, theta, self.jitter))
-            method, shards = self.method(bases[0], theta["noise_variance"]), self._shards(self._own_part(theta))
+            method, shards = self.method(bases[0], theta), self._shards(self._own_part(theta), self.sites)
             own.extend(map(method.sums, shards))
             rows = torch.stack([sums.packed() for sums in own])
             if "X" in theta:
@@ -55,12 +58,15 @@ class Bound:
         totals = self.adder.total(first_pass, Sums.sizes(M, P))
         estimates = ranks.each(lambda: [posterior(row) for row in totals])
         if self.adder.is_exact:
-            return Evaluation(theta, estimates[0], own, estimates)
+            return Evaluation(theta, estimates[0], own, estimates, self.sites)
         leading = self._of_node_0(totals)
-        return Evaluation(theta, ranks.each(lambda: posterior(leading)), own, estimates)
+        return Evaluation(theta, ranks.each(lambda: posterior(leading)), own, estimates, self.sites)
 
     def gradients(self, evaluation: Evaluation) -> Parameters:
         """Those of the latent rows are gathered from their owners. All others are added up."""
+        return self._gradients_by(self.method, evaluation)
+
+    def _gradients_by(self, method: Callable[[Basis, Parameters], Method], evaluation: Evaluation) -> Parameters:
         theta = {name: value.detach().requires_grad_() for name, value in self._own_part(evaluation.theta).items()}
         shared = {name: value for name, value in theta.items() if name not in LATENT}
         layout = Layout(value.shape for value in shared.values())
@@ -68,12 +74,12 @@ class Bound:
         @torch.enable_grad()
         def second_pass() -> Rows:
             basis, rows = Basis.at(self.kernel, theta, self.jitter), []
-            for shard, own, estimate in zip(self._shards(theta), evaluation.own, evaluation.estimates, strict=True):
+            shards = self._shards(theta, evaluation.sites)
+            for shard, own, estimate in zip(shards, evaluation.own, evaluation.estimates, strict=True):
                 L = basis.L.detach().requires_grad_()  # collects the chunks, so that Cholesky is differentiated once
                 for value in (L, *shared.values()):
                     value.grad = torch.zeros_like(value)
-                method = self.method(basis._replace(L=L), theta["noise_variance"])
-                method.pull_back(shard, own, estimate.dF_dA(), estimate.w)
+                method(basis._replace(L=L), theta).pull_back(shard, own, estimate.dF_dA(), estimate.w)
                 basis.L.backward(L.grad, retain_graph=True)
                 if "X" in theta:
                     (-_divergence(shard)).backward()
@@ -93,9 +99,9 @@ class Bound:
     def _own_part(self, theta: Parameters) -> Parameters:
         return {name: value[self.data.span] if name in LATENT else value for name, value in theta.items()}
 
-    def _shards(self, theta: Parameters) -> list[Shard]:
+    def _shards(self, theta: Parameters, sites: torch.Tensor | None) -> list[Shard]:
         own = Shard(theta["X"], self.data.own.Y, theta["X_variance"]) if "X" in theta else self.data.own
-        return [own.part(rows) for rows in self.data.nodes]
+        return [own._replace(sites=sites).part(rows) for rows in self.data.nodes]
 
 
 def _divergence(shard: Shard) -> torch.Tensor:

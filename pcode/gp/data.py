@@ -9,7 +9,9 @@ import torch
 
 from pcode.errors import InputError, log, require
 from pcode.gp.arrays import as_array, as_count, as_key, as_matrix, as_tensor
+from pcode.gp.likelihoods import Likelihood
 from pcode.gp.methods import Shard
+from pcode.gp.noise import as_groups
 from pcode.gp.ranks import Ranks
 from pcode.rows import even_blocks
 
@@ -25,21 +27,27 @@ class Normaliser:
 class Data:
     """`own` holds the rows `span` of all N, and `nodes` says which of those belong to each node of this rank."""
 
-    def __init__(self, X: Any, Y: Any, X_variance: Any, divided: bool, ranks: Ranks, n_nodes: int) -> None:
+    def __init__(
+        self, X: Any, Y: Any, X_variance: Any, noise_groups: Any, divided: bool, ranks: Ranks, n_nodes: int
+    ) -> None:
         self._ranks = ranks
         x, y, s = ranks.each(lambda: _checked(X, Y, X_variance, may_be_none=divided))
-        outlines = ranks.gather(lambda: (len(x), (x.shape[1], y.shape[1], s is not None), np.ndim(Y) == 1))
+        groups = ranks.each(lambda: None if noise_groups is None else as_groups(noise_groups, len(x)))
+        outlines = ranks.gather(
+            lambda: (len(x), (x.shape[1], y.shape[1], s is not None), np.ndim(Y) == 1, groups is not None)
+        )
         counts, filled = [outline[0] for outline in outlines], [outline for outline in outlines if outline[0]]
         require(filled, "X and Y have no rows.")
-        _, (self.D, self.P, uncertain), self.is_flat = filled[0]
+        _, (self.D, self.P, uncertain), self.is_flat, grouped = filled[0]
         agree = all(outline[1] == filled[0][1] for outline in filled)
         require(agree, "The ranks' X and Y must have the same columns, and all or none of them an X_variance.")
+        require(all(outline[3] == grouped for outline in filled), "All ranks or none must pass noise_groups.")
         mine = even_blocks(n_nodes, ranks.size)[ranks.rank]
         if divided:
             self.N, start = sum(counts), list(accumulate(counts, initial=0))[ranks.rank]
             blocks = [range(start + b.start, start + b.stop) for b in even_blocks(len(x), len(mine))]
         else:
-            self._require_same(x, y, counts)
+            self._require_same([x, y] if groups is None else [x, y, groups], counts)
             self.N, blocks = len(x), even_blocks(len(x), n_nodes)[mine.start : mine.stop]
         self.span = slice(blocks[0].start, blocks[-1].stop)
         self.nodes = [slice(block.start - self.span.start, block.stop - self.span.start) for block in blocks]
@@ -47,7 +55,24 @@ class Data:
         def held(values: np.ndarray | None, width: int) -> torch.Tensor:
             return as_tensor([] if values is None else values if divided else values[self.span]).reshape(-1, width)
 
-        self.own = ranks.each(lambda: Shard(held(x, self.D), held(y, self.P), held(s, self.D) if uncertain else None))
+        def shard() -> Shard:
+            own_groups = held(groups, 1)[:, 0].long() if grouped else None
+            return Shard(held(x, self.D), held(y, self.P), held(s, self.D) if uncertain else None, own_groups)
+
+        self.own = ranks.each(shard)
+
+    def groups_in_use(self) -> np.ndarray | None:
+        """The noise groups that have a row on some rank, in ascending order."""
+        if (groups := self.own.groups) is None:
+            return None
+        return np.unique(np.concatenate(self._ranks.gather(lambda: np.unique(groups.numpy()))))
+
+    def read_targets(self, likelihood: Likelihood) -> None:
+        """Check Y, and put it in the likelihood's own coding."""
+        y = self.own.Y.numpy()
+        coded = self._ranks.each(lambda: likelihood.checked(y, "Y"))
+        likelihood.checked(np.concatenate(self._ranks.gather(lambda: np.unique(y))), "Y")  # ranks may not mix codings
+        self.own = self.own._replace(Y=as_tensor(coded))
 
     def measure(self) -> Normaliser:
         """The mean and deviation of each column of Y over all ranks."""
@@ -71,9 +96,9 @@ class Data:
         """Every rank's rows, end to end."""
         return torch.from_numpy(np.concatenate(self._ranks.gather(rows.numpy)))
 
-    def _require_same(self, x: np.ndarray, y: np.ndarray, counts: list[int]) -> None:
-        step = max(1, len(x) // 100)
-        probes = self._ranks.gather(lambda: np.hstack([x[::step], y[::step]]))
+    def _require_same(self, arrays: list[np.ndarray], counts: list[int]) -> None:
+        step = max(1, len(arrays[0]) // 100)
+        probes = self._ranks.gather(lambda: np.column_stack([array[::step] for array in arrays]))
         if len(set(counts)) > 1 or not all(np.allclose(probe, probes[0], rtol=1e-9, atol=1e-12) for probe in probes):
             raise InputError("The ranks were given different data. If each holds only its own rows, say divided=True.")
 

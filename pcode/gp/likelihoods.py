@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +15,15 @@ _NODES, _WEIGHTS = map(torch.from_numpy, np.polynomial.hermite_e.hermegauss(20))
 _WEIGHTS = _WEIGHTS / math.sqrt(2 * math.pi)
 
 
+class Expansion(NamedTuple):
+    """log p(y | f) and its derivatives by f."""
+
+    value: Tensor  # l
+    d: Tensor  # l′
+    tau: Tensor  # −l″
+    t: Tensor  # −l‴
+
+
 class Likelihood(ABC):
     def __call__(self, latent: tuple[Tensor, Tensor], y: Tensor) -> Tensor:
         """The loss of a batch: the mean of −E log p(y | f)."""
@@ -24,6 +34,13 @@ class Likelihood(ABC):
 
     @abstractmethod
     def expected_log(self, mean: Tensor, variance: Tensor, y: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def expansion(self, f: Tensor, y: Tensor) -> Expansion: ...
+
+    @abstractmethod
+    def mean_at(self, f: Tensor) -> Tensor:
+        """The mean of y, which rises with f."""
 
     @abstractmethod
     def predict(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
@@ -45,6 +62,16 @@ class Bernoulli(Likelihood):
         f = mean[:, None] + variance.sqrt()[:, None] * _NODES.to(mean)
         return torch.special.log_ndtr((2 * y - 1)[:, None] * f) @ _WEIGHTS.to(mean)
 
+    def expansion(self, f: Tensor, y: Tensor) -> Expansion:
+        b = 2 * y - 1
+        z = b * f
+        q = math.sqrt(2 / math.pi) / torch.special.erfcx(-z / math.sqrt(2))  # φ(z)/Φ(z), even where both underflow
+        tau = (q * (z + q)).clamp(0, 1)
+        return Expansion(torch.special.log_ndtr(z), b * q, tau, b * (q - tau * (z + 2 * q)))
+
+    def mean_at(self, f: Tensor) -> Tensor:
+        return torch.special.ndtr(f)
+
     def predict(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
         p = torch.special.ndtr(mean / (1 + variance).sqrt())
         return p, p * (1 - p)
@@ -63,6 +90,13 @@ class Poisson(Likelihood):
 
     def expected_log(self, mean: Tensor, variance: Tensor, y: Tensor) -> Tensor:
         return y * mean - (mean + variance / 2).exp() - (y + 1).lgamma()
+
+    def expansion(self, f: Tensor, y: Tensor) -> Expansion:
+        rate = f.exp()
+        return Expansion(y * f - rate - (y + 1).lgamma(), y - rate, rate, rate)
+
+    def mean_at(self, f: Tensor) -> Tensor:
+        return f.exp()
 
     def predict(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
         rate = (mean + variance / 2).exp()

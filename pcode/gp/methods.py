@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from pcode.gp.posterior import Basis, Sums, chunks, solve, with_jitter
+from pcode.gp.posterior import Basis, Parameters, Sums, chunks, solve, with_jitter
 from pcode.gp.uncertain import moments
 
 
@@ -19,9 +19,11 @@ class Shard(NamedTuple):
     X: Tensor
     Y: Tensor
     S: Tensor | None = None  # the variances of X
+    groups: Tensor | None = None  # which entry of the noise variance each row has
+    sites: Tensor | None = None  # τ, ν and g as columns, where they stand in for a likelihood that is not Gaussian
 
     def part(self, rows: slice) -> "Shard":
-        return Shard(self.X[rows], self.Y[rows], None if self.S is None else self.S[rows])
+        return Shard(self.X[rows], self.Y[rows], *(None if extra is None else extra[rows] for extra in self[2:]))
 
     def chunks(self, M: int) -> list["Shard"]:
         N, D = self.X.shape
@@ -29,10 +31,14 @@ class Shard(NamedTuple):
 
 
 class Method(ABC):
-    jitter: float
+    jitter = 1e-8
 
-    def __init__(self, basis: Basis, noise: Tensor) -> None:
-        self.basis, self.noise, self.M = basis, noise, len(basis.Z)
+    def __init__(self, basis: Basis, theta: Parameters) -> None:
+        self.basis, self.theta, self.M = basis, theta, len(basis.Z)
+
+    @property
+    def noise(self) -> Tensor:
+        return self.theta["noise_variance"]
 
     @abstractmethod
     def sums(self, shard: Shard) -> Sums: ...
@@ -41,13 +47,12 @@ class Method(ABC):
     def pull_back(self, shard: Shard, own: Sums, dF_dA: Tensor, w: Tensor) -> None: ...
 
     def _zeros(self, P: int) -> tuple[Tensor, Tensor, Tensor]:
-        return self.noise.new_zeros(self.M, self.M), self.noise.new_zeros(self.M, P), self.noise.new_zeros(())
+        zeros = self.basis.Z.new_zeros
+        return zeros(self.M, self.M), zeros(self.M, P), zeros(())
 
 
 class VarDTC(Method):
     """Titsias' bound: λ_n = σ² and t_n = r_n/σ². Inputs may be uncertain."""
-
-    jitter = 1e-8
 
     def sums(self, shard: Shard) -> Sums:
         (N, P), L, noise = shard.Y.shape, self.basis.L, self.noise
@@ -89,31 +94,59 @@ class VarDTC(Method):
         return moments(kernel, self.basis.Z, chunk.X, chunk.S)
 
 
-class FITC(Method):
-    """Snelson and Ghahramani's approximation: λ_n = σ² + r_n and t_n = 0. Its F is not a bound."""
+class Weighted(Method):
+    """Each row has a weight τ_n and a target ν_n of its own: A = Σ τ_n v_n v_nᵀ and C = Σ v_n ν_nᵀ."""
 
-    jitter = 1e-6
+    @abstractmethod
+    def _terms(self, chunk: Shard, unexplained: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """τ, ν and the chunk's part of h, given each r_n."""
 
     def sums(self, shard: Shard) -> Sums:
         A, C, h = self._zeros(shard.Y.shape[1])
         for chunk in shard.chunks(self.M):
-            V, variances, own_h = self._terms(chunk)
-            weighted = V / variances
-            A.addmm_(weighted, V.T)
-            C.addmm_(weighted, chunk.Y)
+            V, unexplained = self.basis.project(chunk.X)
+            tau, nu, own_h = self._terms(chunk, unexplained)
+            A.addmm_(V * tau, V.T)
+            C.addmm_(V, nu)
             h += own_h
         return Sums(A, C, h)
 
     def pull_back(self, shard: Shard, own: Sums, dF_dA: Tensor, w: Tensor) -> None:
         for chunk in shard.chunks(self.M):
-            V, variances, h = self._terms(chunk)
-            each = (V.T * torch.addmm(chunk.Y @ w.T, V.T, dF_dA)).sum(dim=1)
-            ((each / variances).sum() - h / 2).backward()
+            V, unexplained = self.basis.project(chunk.X)
+            tau, nu, h = self._terms(chunk, unexplained)
+            (tau @ (V.T * (V.T @ dF_dA)).sum(dim=1) + (nu * (V.T @ w)).sum() - h / 2).backward()
 
-    def _terms(self, chunk: Shard) -> tuple[Tensor, Tensor, Tensor]:
-        V, unexplained = self.basis.project(chunk.X)
-        variances, P = self.noise + unexplained, chunk.Y.shape[1]
-        return V, variances, (P * torch.log(2 * math.pi * variances) + chunk.Y.square().sum(dim=1) / variances).sum()
+    def _noise_of(self, chunk: Shard) -> Tensor:
+        return self.noise.expand(len(chunk.X)) if chunk.groups is None else self.noise[chunk.groups]
 
 
-METHODS: dict[str, type[Method]] = {"vardtc": VarDTC, "fitc": FITC}
+class GroupedVarDTC(Weighted):
+    """Titsias' bound where σ² differs between rows, so that it cannot be taken out of the sums."""
+
+    def _terms(self, chunk: Shard, unexplained: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        tau, nu, h = _gaussian_terms(chunk.Y, self._noise_of(chunk))
+        return tau, nu, h + chunk.Y.shape[1] * (tau @ unexplained)
+
+
+class FITC(Weighted):
+    """Snelson and Ghahramani's approximation: λ_n = σ² + r_n and t_n = 0. Its F is not a bound."""
+
+    jitter = 1e-6
+
+    def _terms(self, chunk: Shard, unexplained: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return _gaussian_terms(chunk.Y, self._noise_of(chunk) + unexplained)
+
+
+class FixedSites(Weighted):
+    """Each row's likelihood is replaced by a site exp(g + νf − τf²/2), and h = Σ (τr − 2g)."""
+
+    def _terms(self, chunk: Shard, unexplained: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        assert chunk.sites is not None
+        tau, nu, g = chunk.sites.T
+        return tau, nu[:, None], (tau * unexplained - 2 * g).sum()
+
+
+def _gaussian_terms(Y: Tensor, variances: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    nu = Y / variances[:, None]
+    return 1 / variances, nu, Y.shape[1] * torch.log(2 * math.pi * variances).sum() + (nu * Y).sum()

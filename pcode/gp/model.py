@@ -1,4 +1,4 @@
-"""Sparse Gaussian-process regression, as users see it."""
+"""The sparse Gaussian process, as users see it."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -10,23 +10,42 @@ import numpy as np
 from pcode.errors import InputError, require
 from pcode.gp import storage
 from pcode.gp.all_reduce import AllReduce
-from pcode.gp.arrays import as_array, as_count, as_key, as_matrix, as_positive, as_tensor, known_names, plain
+from pcode.gp.alternation import Alternation
+from pcode.gp.arrays import as_array, as_count, as_key, as_matrix, as_tensor, known_names, plain
 from pcode.gp.bound import LATENT, Bound, Evaluation
 from pcode.gp.data import Data, given_inducing, inducing_rows
-from pcode.gp.fitting import UNCONSTRAINED, Fit, Search
+from pcode.gp.ep import EP
+from pcode.gp.fitting import UNCONSTRAINED, Fit, Search, remedy
 from pcode.gp.gossip import Gossip, GossipSum
-from pcode.gp.kernels import RBF, Kernel, kernel_for
-from pcode.gp.methods import METHODS
+from pcode.gp.inference import GAUSSIAN, METHODS, build_bound, chosen_method
+from pcode.gp.kernels import Kernel, kernel_for
+from pcode.gp.likelihoods import LIKELIHOODS
+from pcode.gp.noise import as_noise, for_groups, noise_of_rows
+from pcode.gp.optimizers import OptimizerChoice, checked_optimizer
 from pcode.gp.posterior import Basis, FailedEvaluation, Parameters, Posterior, Sums
 from pcode.gp.ranks import Ranks
 
 
+class _DefaultNumber(float):
+    """Tells a default from the same value given on purpose, which another likelihood must refuse."""
+
+
+class _DefaultName(str):
+    """As `_DefaultNumber`."""
+
+
+_NOISE, _METHOD = _DefaultNumber(1.0), _DefaultName("vardtc")
+
+
 class SparseGP:
-    """Regression of Y (N × P, or flat) on X (N × D, or flat) through inducing inputs Z, in float64.
+    """A model of Y (N × P, or flat) on X (N × D, or flat) through inducing inputs Z, in float64.
 
     Z: M × D. Without it, `num_inducing` rows of X (10 by default) are drawn with `seed`.
     kernel: by default an RBF with a lengthscale for each input.
-    method: "vardtc" or "fitc".
+    likelihood: "gaussian", or with one output and no noise_variance, "bernoulli" for classes or "poisson" for counts.
+    method: "vardtc" or "fitc" for Gaussian, "ep" or "laplace" for Bernoulli, "laplace" for Poisson. The default is
+        the first of each.
+    noise_groups: for each row a number from 0 to G − 1. noise_variance then has an entry for each group.
     X_variance: makes the inputs uncertain: one number, one for each input, or one for each entry of X.
     prior: puts N(0, I) on uncertain inputs. X and X_variance then become parameters, as in a Bayesian GPLVM.
     normalize: fit Y less its mean and over its deviation. Predictions are mapped back.
@@ -53,8 +72,8 @@ class SparseGP:
         Y: Any,
         Z: Any = None,
         kernel: Kernel | None = None,
-        noise_variance: float = 1.0,
-        method: str = "vardtc",
+        noise_variance: Any = _NOISE,
+        method: str = _METHOD,
         X_variance: Any = None,
         comm: Any = None,
         *,
@@ -65,23 +84,31 @@ class SparseGP:
         divided: bool = False,
         gossip: Gossip | None = None,
         seed: int = 0,
+        likelihood: str = GAUSSIAN,
+        noise_groups: Any = None,
     ) -> None:
         ranks = Ranks(comm)
         divided, prior, normalize, seed, draws_Z = ranks.from_first((divided, prior, normalize, seed, Z is None))
         adder = _adder(ranks, gossip, seed)
-        data = Data(X, Y, X_variance, divided, ranks, adder.n)
+        data = Data(X, Y, X_variance, noise_groups, divided, ranks, adder.n)
         if draws_Z:
             Z, num_inducing = data.rows_of_X(ranks.gather(lambda: inducing_rows(data.N, num_inducing, seed))[0]), None
 
-        def checked() -> tuple[Kernel, dict[str, Any], str, list[str]]:
-            require(str(method).lower() in METHODS, f"method must be 'vardtc' or 'fitc', not {method!r}.")
-            chosen, noise = kernel_for(kernel, data.D), as_positive(noise_variance, "noise_variance")
-            values = chosen.parameters | {"noise_variance": noise, "Z": given_inducing(Z, num_inducing, data.D)}
-            return chosen, values, method.lower(), known_names(fixed, [*values, *(LATENT if prior else ())], "fixed")
+        def checked() -> tuple[Kernel, dict[str, Any], str, str, list[str]]:
+            kind, way = chosen_method(likelihood, None if method is _METHOD else method)
+            chosen = kernel_for(kernel, data.D)
+            values = chosen.parameters
+            if kind == GAUSSIAN:
+                values["noise_variance"] = as_noise(noise_variance, is_grouped=data.own.groups is not None)
+            else:
+                require(noise_variance is _NOISE, f"The {kind} likelihood has no noise_variance. Leave it out.")
+                require(not normalize, f"normalize needs the gaussian likelihood, not {kind}. Leave it out.")
+            values["Z"] = given_inducing(Z, num_inducing, data.D)
+            return chosen, values, kind, way, known_names(fixed, [*values, *(LATENT if prior else ())], "fixed")
 
         leading: Any = ranks.gather(lambda: None if ranks.rank else checked())[0]  # the others may have passed no Z
-        self._kernel, values, self._method, self._fixed = leading
-        self._jitter = METHODS[self._method].jitter
+        self._kernel, values, self._likelihood, self._method, self._fixed = leading
+        self._jitter = METHODS[self._likelihood][self._method].jitter
         self._normaliser = data.measure() if normalize else None
         self._attach({name: as_tensor(value) for name, value in values.items()}, data, adder, prior)
 
@@ -90,27 +117,46 @@ class SparseGP:
         return self._now.posterior.F
 
     def gradients(self) -> dict[str, Any]:
-        """∂F by each of `parameters`, untransformed and fixed ones included."""
+        """∂F by each of `parameters`, untransformed and fixed ones included. EP holds its sites fixed for this."""
         return {name: plain(value) for name, value in self._with_data().gradients(self._now).items()}
 
-    def fit(self, max_evaluations: int = 3000) -> Fit:
-        """Maximise F by L-BFGS, and keep the best point seen."""
+    def fit(self, max_evaluations: int = 3000, optimizer: OptimizerChoice = "lbfgs") -> Fit:
+        """Maximise F, and keep the best point seen.
+
+        optimizer: "lbfgs", "bfgs", "cg", "tnc" or "simplex"; or a function from a list of tensors to a torch optimizer,
+            which steps until the evaluations are spent.
+        """
         bound = self._with_data()
-        budget = bound.adder.ranks.gather(lambda: as_count(max_evaluations, "max_evaluations"))[0]
-        is_varied = any(bound.adder.ranks.gather(lambda: bool(bound.data.own.Y.any())))
-        reason = "The target is constant, so F grows for ever as the noise shrinks"
-        require(is_varied or "noise_variance" in self._fixed, f"{reason}. Choose another, or fix noise_variance.")
-        search = Search(bound, self._now, self._fixed, budget)
+        ranks = bound.adder.ranks
+        budget = ranks.gather(lambda: as_count(max_evaluations, "max_evaluations"))[0]
+        choice = ranks.each(lambda: checked_optimizer(optimizer))
+        if self._likelihood == GAUSSIAN:
+            is_varied = any(ranks.gather(lambda: bool(bound.data.own.Y.any())))
+            reason = "The target is constant, so F grows for ever as the noise shrinks"
+            require(is_varied or "noise_variance" in self._fixed, f"{reason}. Choose another, or fix noise_variance.")
+        # A torch optimizer never finishes a round, so under EP the sites settle at each of its steps.
+        alternates = isinstance(bound, EP) and ranks.from_first(isinstance(choice, str))
+        search = (Alternation if alternates else Search)(bound, self._now, self._fixed, budget, choice)
         try:
             return search.run()
         finally:
             self._now = search.best
 
-    def predict(self, X: Any, noise: bool = True) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and variance of a new observation, both shaped as Y was. Without `noise`, of the latent function."""
+    def predict(self, X: Any, noise: bool = True, *, noise_groups: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and variance of a new observation, both shaped as Y was. Without `noise`, of the latent function.
+
+        For Bernoulli, that mean is the probability of a 1. A model with noise groups needs those of the new rows.
+        """
         posterior = self._now.posterior
-        mean, variance = map(plain, posterior.predict(as_tensor(as_matrix(X, "X", posterior.basis.Z.shape[1]))))
-        variance = np.repeat(variance[:, None], mean.shape[1], axis=1) + (self.noise_variance if noise else 0)
+        x = as_tensor(as_matrix(X, "X", posterior.basis.Z.shape[1]))
+        moments = posterior.predict(x)
+        moments = moments[0], moments[1][:, None].expand_as(moments[0])
+        if noise and self._likelihood != GAUSSIAN:
+            moments = LIKELIHOODS[self._likelihood].predict(*moments)
+        mean, variance = map(plain, moments)
+        if noise or noise_groups is not None:
+            added = noise_of_rows(self.noise_variance, noise_groups, len(x))
+            variance += added[:, None] if noise else 0
         if scaling := self._normaliser:
             mean, variance = mean * scaling.deviation + scaling.mean, variance * scaling.deviation**2
         return (mean[:, 0], variance[:, 0]) if self._is_flat else (mean, variance)
@@ -125,8 +171,9 @@ class SparseGP:
         return self._kernel._at({name: plain(self._now.theta[name]) for name in self._kernel.parameters})
 
     @property
-    def noise_variance(self) -> float:
-        return plain(self._now.theta["noise_variance"])
+    def noise_variance(self) -> Any:
+        """A number, or an array with one for each noise group. None unless the likelihood is Gaussian."""
+        return plain(self._now.theta["noise_variance"]) if self._likelihood == GAUSSIAN else None
 
     @property
     def Z(self) -> np.ndarray:
@@ -149,6 +196,8 @@ class SparseGP:
             arrays = {name: as_array(values[name], name) for name in known_names(values, theta, "set_parameters")}
             for name, array in arrays.items():
                 shape = tuple(theta[name].shape)
+                if name == "noise_variance" and not array.ndim:
+                    array = arrays[name] = np.full(shape, array)
                 require(array.shape == shape, f"{name} must keep its shape {shape}, but has {array.shape}.")
                 require(name in UNCONSTRAINED or (array > 0).all(), f"{name} must be positive.")
             return arrays
@@ -166,12 +215,13 @@ class SparseGP:
         prior: bool = False,
         divided: bool = False,
         gossip: Gossip | None = None,
+        noise_groups: Any = None,
     ) -> None:
         """Give the model data, on any number of ranks, as a loaded one needs to go on fitting. The normaliser stays."""
         ranks = Ranks(comm)
         divided, prior, record = ranks.from_first((divided, prior, self._record()))
         adder = _adder(ranks, gossip, 0)
-        data = Data(X, Y, X_variance, divided, ranks, adder.n)
+        data = Data(X, Y, X_variance, noise_groups, divided, ranks, adder.n)
         D, P = record.Z.shape[1], record.C.shape[1]
         require((data.D, data.P) == (D, P), f"The model has {D} input(s) and {P} output(s), which X and Y must match.")
         fresh = restored(record)
@@ -186,9 +236,12 @@ class SparseGP:
         return restored, (self._record(),)
 
     def _attach(self, theta: Parameters, data: Data, adder: AllReduce | GossipSum, prior: bool) -> None:
-        if data.own.S is not None:
-            require(self._method == "vardtc", "FITC cannot take uncertain inputs. Use 'vardtc', or no X_variance.")
-            require(type(self._kernel) is RBF, f"Uncertain inputs need a plain RBF kernel, not {self._kernel}.")
+        bound = build_bound(self._likelihood, self._method, self._kernel, self._jitter, data, adder)
+        if self._likelihood == GAUSSIAN:
+            noise, in_use = plain(theta["noise_variance"]), data.groups_in_use()
+            theta = theta | {"noise_variance": as_tensor(for_groups(noise, in_use, data.N, not adder.ranks.rank))}
+        else:
+            data.read_targets(LIKELIHOODS[self._likelihood])
         if prior:
             S = None if data.own.S is None else data.joined(data.own.S)
             if S is None or not (S > 0).all():
@@ -196,8 +249,7 @@ class SparseGP:
             theta = theta | {"X": data.joined(data.own.X), "X_variance": S}
         if self._normaliser:
             data.normalise(self._normaliser)
-        self._bound = Bound(self._kernel, METHODS[self._method], self._jitter, data, adder)
-        self._now, self._is_flat = _evaluated(self._bound, theta), data.is_flat
+        self._bound, self._now, self._is_flat = bound, _evaluated(bound, theta), data.is_flat
 
     def _with_data(self) -> Bound:
         if self._bound is None:
@@ -205,9 +257,9 @@ class SparseGP:
         return self._bound
 
     def _record(self) -> storage.Record:
-        sums = self._now.posterior.sums
+        A, C, h = map(plain, vars(self._now.posterior.sums).values())
         settings = self._method, self._jitter, self._fixed, self._normaliser, self._is_flat
-        return storage.Record(self.kernel, self.noise_variance, self.Z, *settings, *map(plain, vars(sums).values()))
+        return storage.Record(self.kernel, self.noise_variance, self.Z, *settings, A, C, h, self._likelihood)
 
 
 def load(path: str | os.PathLike) -> SparseGP:
@@ -218,9 +270,9 @@ def load(path: str | os.PathLike) -> SparseGP:
 def restored(record: storage.Record) -> SparseGP:
     gp = object.__new__(SparseGP)
     gp._kernel, gp._method, gp._jitter, gp._fixed = record.kernel, record.method, record.jitter, record.fixed
-    gp._normaliser, gp._is_flat, gp._bound = record.normaliser, record.is_flat, None
+    gp._likelihood, gp._normaliser, gp._is_flat, gp._bound = record.likelihood, record.normaliser, record.is_flat, None
     values = record.kernel.parameters | {"noise_variance": record.noise_variance, "Z": record.Z}
-    theta = {name: as_tensor(value) for name, value in values.items()}
+    theta = {name: as_tensor(value) for name, value in values.items() if value is not None}
     sums = Sums(*map(as_tensor, (record.A, record.C, record.h)))
     gp._now = Evaluation(theta, Posterior(Basis.at(record.kernel, theta, record.jitter), sums), [], [])
     return gp
@@ -241,7 +293,5 @@ def _evaluated(bound: Bound, theta: Parameters) -> Evaluation:
     try:
         return bound.evaluate(theta)
     except FailedEvaluation as error:
-        remedy = "Scale X and Y to about 1, or raise noise_variance" + (
-            "" if bound.adder.is_exact else ", or gossip on"
-        )
-        raise FailedEvaluation(f"F cannot be computed at these parameters: {error}. {remedy}.") from None
+        advice = remedy(theta, "raise") + ("" if bound.adder.is_exact else ", or gossip on")
+        raise FailedEvaluation(f"F cannot be computed at these parameters: {error}. {advice}.") from None

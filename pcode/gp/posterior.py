@@ -102,11 +102,19 @@ class Posterior:
         """The other derivatives are ∂F/∂C = w and ∂F/∂h = −1/2."""
         return -(self.w.shape[1] * torch.cholesky_inverse(self._root) + self.w @ self.w.T) / 2
 
+    def inverse(self, right: Tensor) -> Tensor:
+        """B⁻¹·right."""
+        return torch.cholesky_solve(right, self._root)
+
+    def spread(self, V: Tensor) -> Tensor:
+        """vᵀB⁻¹v for each column: the variance of vᵀw."""
+        return solve(self._root, V).square().sum(dim=0)
+
     def predict(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The mean wᵀu and the latent variance k(x, x) − uᵀu + uᵀB⁻¹u, where u = L⁻¹k(Z, x)."""
         mean, variance = x.new_empty(len(x), self.w.shape[1]), x.new_empty(len(x))
         for rows in chunks(len(x), len(self.w)):
             U, unexplained = self.basis.project(x[rows])
             mean[rows] = U.T @ self.w
-            variance[rows] = unexplained + solve(self._root, U).square().sum(dim=0)
+            variance[rows] = unexplained + self.spread(U)
         return mean, variance.clamp_(min=0)

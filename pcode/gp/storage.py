@@ -11,19 +11,20 @@ from safetensors import SafetensorError, safe_open
 
 from pcode.durable import replacing
 from pcode.errors import InputError, require
-from pcode.gp.arrays import as_array, as_matrix, as_positive
+from pcode.gp.arrays import as_array, as_matrix
 from pcode.gp.data import Normaliser
+from pcode.gp.inference import GAUSSIAN, METHODS
 from pcode.gp.kernels import BASIC, Kernel, Pair, Product, Sum, kernel_for
-from pcode.gp.methods import METHODS
+from pcode.gp.noise import as_noise
 
-FORMAT, VERSION = "pcode.gp", 1
+FORMAT, VERSION = "pcode.gp", 2  # 2 added the likelihood, and a noise variance for each group
 _PAIRS = {"sum": Sum, "product": Product}
 
 
 @dataclass(frozen=True)
 class Record:
     kernel: Kernel
-    noise_variance: float
+    noise_variance: float | np.ndarray | None
     Z: np.ndarray
     method: str
     jitter: float
@@ -33,12 +34,14 @@ class Record:
     A: np.ndarray
     C: np.ndarray
     h: float
+    likelihood: str = GAUSSIAN  # earlier pickles have none
 
 
 def write(path: Path, record: Record, table: Any = None) -> None:
     """`table` describes the columns of a model that was fitted to a file. Several ranks may write at once."""
     arrays = {name: getattr(record, name) for name in "ZAC"} | (vars(record.normaliser) if record.normaliser else {})
-    scalars = {name: getattr(record, name) for name in ("noise_variance", "method", "jitter", "fixed", "is_flat", "h")}
+    scalars = {name: getattr(record, name) for name in ("likelihood", "method", "jitter", "fixed", "is_flat", "h")}
+    (arrays if np.ndim(record.noise_variance) else scalars)["noise_variance"] = record.noise_variance
     description = {"version": VERSION, "kernel": _described(record.kernel), **scalars, "table": table}
     content = safetensors.numpy.save(
         {name: np.ascontiguousarray(array) for name, array in arrays.items()}, {FORMAT: json.dumps(description)}
@@ -58,11 +61,13 @@ def read(path: Path) -> tuple[Record, Any]:
         with safe_open(path, "numpy") as file:
             description = json.loads(file.metadata()[FORMAT])
             arrays = {name: as_array(file.get_tensor(name), name) for name in file.keys()}  # noqa: SIM118
-        if description["version"] == VERSION:
+        if description["version"] in range(1, VERSION + 1):
             return _record(description, arrays), description["table"]
     except (SafetensorError, OSError, LookupError, TypeError, ValueError, RecursionError):
         raise InputError(f"{path} is damaged, or is not a model saved by pcode.gp.") from None
-    raise InputError(f"{path} has format version {description['version']}; this pcode reads {VERSION}. Upgrade it.")
+    raise InputError(
+        f"{path} has format version {description['version']}; this pcode reads up to {VERSION}. Upgrade it."
+    )
 
 
 def _record(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> Record:
@@ -70,11 +75,14 @@ def _record(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> Recor
     normaliser = Normaliser(arrays["mean"], arrays["deviation"]) if "mean" in arrays else None
     per_output = vars(normaliser).values() if normaliser else ()
     fits = arrays["A"].shape == (len(Z), len(C)) == (len(C), len(Z)) and all(v.shape == C.shape[1:] for v in per_output)
-    if not fits or description["method"] not in METHODS:
+    likelihood = GAUSSIAN if description["version"] == 1 else description["likelihood"]
+    is_grouped = "noise_variance" in arrays
+    noise = arrays["noise_variance"] if is_grouped else description["noise_variance"]
+    if not fits or description["method"] not in METHODS[likelihood] or (noise is None) == (likelihood == GAUSSIAN):
         raise ValueError
     return Record(
         kernel_for(_kernel(description["kernel"]), Z.shape[1]),
-        as_positive(description["noise_variance"], "noise_variance"),
+        None if noise is None else as_noise(noise, is_grouped),
         Z,
         description["method"],
         float(description["jitter"]),
@@ -84,6 +92,7 @@ def _record(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> Recor
         arrays["A"],
         C,
         float(description["h"]),
+        likelihood,
     )
 
 
