@@ -18,7 +18,9 @@ from pcode.gp.posterior import FailedEvaluation, Posterior, Sums
 from pcode.gp.sites import MOST_SWEEPS, Approximation, Features, unsettled
 
 DAMPING = 0.5  # full steps do not settle on separable data
-SETTLED = 1e-18  # the mean squared move
+SETTLED = 1e-18  # the mean squared move, at that damping
+PATIENCE = 30  # sweeps without a smaller move. Many rows of one class can make even half steps swing for ever.
+LEAST_DAMPING = 1 / 32
 
 
 class EP(Approximation):
@@ -39,13 +41,13 @@ class EP(Approximation):
             def moved(rows: slice, V: Tensor) -> tuple[Tensor, Tensor]:
                 a, c, at_z = cavity(posterior, rows, V)
                 e = at_z.tau / (1 + c)
-                tau_move = DAMPING * (e / (1 - c * e) - tau[rows])
-                nu_move = DAMPING * ((at_z.d / (1 + c).sqrt() + a * e) / (1 - c * e) - nu[rows])
+                tau_move = e / (1 - c * e) - tau[rows]
+                nu_move = (at_z.d / (1 + c).sqrt() + a * e) / (1 - c * e) - nu[rows]
                 scale = c.clamp(min=1)  # under a wide cavity the sites are tiny, and would seem settled at once
                 moves.append(float(((scale * tau_move).square() + scale * nu_move.square()).sum()))
-                return tau[rows].add_(tau_move), nu[rows].add_(nu_move)
+                return tau[rows].add_(tau_move, alpha=damping), nu[rows].add_(nu_move, alpha=damping)
 
-            return features.sums(moved), [sum(moves) / self.data.N]
+            return features.sums(moved), [DAMPING**2 * sum(moves) / self.data.N]
 
         def finish() -> Tensor:
             posterior = features.posterior(sums)
@@ -55,10 +57,15 @@ class EP(Approximation):
             return sites
 
         sums, _ = self._sweep(lambda: (features.sums(lambda rows, _: (tau[rows], nu[rows])), [0.0]), features.M, 1)
-        for _ in range(MOST_SWEEPS):
+        damping, least, least_at = DAMPING, math.inf, 0
+        for sweep in range(MOST_SWEEPS):
             sums, (move,) = self._sweep(update, features.M, 1)
             if not math.isfinite(move):
                 raise FailedEvaluation("the sites of EP are not finite")
             if move < SETTLED:
                 return self.adder.ranks.each(finish)
+            if move < 0.9 * least:
+                least, least_at = move, sweep
+            elif sweep - least_at >= PATIENCE:
+                damping, least = max(damping / 2, LEAST_DAMPING), math.inf
         raise unsettled("EP")

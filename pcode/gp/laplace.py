@@ -16,6 +16,7 @@ from pcode.gp.posterior import Basis, Parameters, Posterior, Sums
 from pcode.gp.sites import MOST_SWEEPS, Approximation, Features, unsettled
 
 SETTLED = 1e-9  # the largest entry of a full step
+SETTLED_IN_F = 1e-6  # under a huge kernel variance, a tiny step of w still moves f far
 ROUNDING = 1e-13  # of the objective, as a share of the terms that cancel in it
 
 
@@ -49,6 +50,7 @@ class Laplace(Approximation):
                 step = features.posterior(Sums(accepted.A, accepted.C - w[:, None], accepted.h)).w[:, 0]
             point = w + share * step
             values, sizes = [-float(point @ point) / 2 / n_ranks], [1.0]
+            are_still = [accepted is not None and bool(step.abs().max() < SETTLED)]
 
             def terms(rows: slice, V: Tensor) -> tuple[Tensor, Tensor]:
                 f = point @ V
@@ -56,10 +58,11 @@ class Laplace(Approximation):
                 sites[rows] = torch.stack([tau, d + tau * f, value - d * f - tau * f**2 / 2], dim=1)
                 values.append(float(value.sum()))
                 sizes.append(float((tau * f**2).sum()))
+                are_still.append(bool((step @ V).abs().max() < SETTLED_IN_F))
                 return tau, d
 
-            sums, is_moving = features.sums(terms), accepted is None or not step.abs().max() < SETTLED
-            return sums, [sum(values), sum(sizes), float(is_moving)]
+            sums = features.sums(terms)
+            return sums, [sum(values), sum(sizes), float(not all(are_still))]
 
         for _ in range(MOST_SWEEPS):
             sums, (objective, size, moving_ranks) = self._sweep(trial, M, 3)

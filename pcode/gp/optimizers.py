@@ -16,6 +16,7 @@ TorchFactory = Callable[[list[Tensor]], torch.optim.Optimizer]
 OptimizerChoice = str | TorchFactory
 
 MOST_FOR_A_MATRIX = 10_000  # free parameters, whose square then takes 800 MB
+SIMPLEX_TOLERANCE = 1e-4  # SciPy's own, for the value
 
 
 class SciPyMethod(NamedTuple):
@@ -66,16 +67,22 @@ def minimise(
     def report(intermediate_result: Any) -> None:
         accept(intermediate_result.fun)
 
-    # SciPy's own BLAS threads would spin on the cores that torch needs.
-    with ThreadpoolController().select(prefix="libscipy_openblas").limit(limits=1):
-        result = optimize.minimize(
+    def run(first: np.ndarray) -> Any:
+        return optimize.minimize(
             lambda point: objective(point, True) if method.uses_gradient else objective(point, False)[0],
-            start,
+            first,
             jac=method.uses_gradient or None,
             method=method.name,
             callback=None if name == "tnc" else report,  # TNC's callback is not given the value
             options=dict.fromkeys(method.limits, min(2 * budget + 10, 2**31 - 1)),
         )
+
+    # SciPy's own BLAS threads would spin on the cores that torch needs.
+    with ThreadpoolController().select(prefix="libscipy_openblas").limit(limits=1):
+        result, before = run(start), np.inf
+        # A simplex can collapse far from the optimum and report success, so start afresh until that gains nothing.
+        while name == "simplex" and result.fun < before - SIMPLEX_TOLERANCE:
+            before, result = result.fun, run(result.x)
     return bool(result.success)
 
 
