@@ -41,7 +41,7 @@ def write(path: Path, record: Record, table: Any = None) -> None:
     """`table` describes the columns of a model that was fitted to a file. Several ranks may write at once."""
     arrays = {name: getattr(record, name) for name in "ZAC"} | (vars(record.normaliser) if record.normaliser else {})
     scalars = {name: getattr(record, name) for name in ("likelihood", "method", "jitter", "fixed", "is_flat", "h")}
-    (arrays if np.ndim(record.noise_variance) else scalars)["noise_variance"] = record.noise_variance
+    (arrays if isinstance(record.noise_variance, np.ndarray) else scalars)["noise_variance"] = record.noise_variance
     description = {"version": VERSION, "kernel": _described(record.kernel), **scalars, "table": table}
     content = safetensors.numpy.save(
         {name: np.ascontiguousarray(array) for name, array in arrays.items()}, {FORMAT: json.dumps(description)}

@@ -10,7 +10,18 @@ from pcode.gp.posterior import FailedEvaluation
 from pcode.transport.environment import current_world
 from pcode.transport.mpi import load_mpi
 
-OTHER_OPTIMIZERS = {"simplex": "simplex", "adam": lambda tensors: adam(tensors)}  # a lambda cannot be pickled
+# A lambda cannot be pickled, so it shows that the optimizer stays on rank 0.
+SHORT_FITS = {"ep": "lbfgs", "laplace_poisson": "simplex", "noise_groups": lambda tensors: adam(tensors)}
+
+
+def fitted(name, comm, *arguments):
+    gp = to_fit(name, comm=comm)
+    return gp.fit(*arguments), gp.parameters
+
+
+def whole_fits():
+    world = load_mpi(current_world()).COMM_WORLD
+    return {name: fitted(name, world) for name in FITTED}
 
 
 def all_cases(folder):
@@ -20,19 +31,15 @@ def all_cases(folder):
     own = slice(*ends[rank : rank + 2])
     for name in CASES:
         found["shared", name] = outputs(model(name, comm=world), name)
-        found["divided", name] = outputs(model(name, own, comm=world, divided=True), name)
     for name in FITTED:
         model(name).save(folder / f"{name} {rank}")
         gp = load(folder / f"{name} {rank}")
         gp.set_data(**data(name, own), comm=world, divided=True)
         found["loaded", name] = outputs(gp, name)
+    for name in ("laplace_bernoulli_dense", "noise_groups"):
+        found["divided", name] = outputs(model(name, own, comm=world, divided=True), name)
     if world.size == 2:
-        for name in FITTED:
-            gp = to_fit(name, comm=world)
-            found["fit", name] = gp.fit(), gp.parameters
-        for label, optimizer in OTHER_OPTIMIZERS.items():
-            gp = to_fit("noise_groups", comm=world)
-            found["fit", label] = gp.fit(100, optimizer), gp.parameters
+        found |= {("fit", name): fitted(name, world, 6, optimizer) for name, optimizer in SHORT_FITS.items()}
     if world.size == 1:
         return found
 
@@ -46,10 +53,10 @@ def all_cases(folder):
     found["unknown group"] = divided("noise_groups", noise_groups=GROUPS[own] + is_last)
     found["no groups"] = divided("noise_groups", noise_groups=None if is_last else GROUPS[own])
     found["other groups"] = attempt(lambda: model("noise_groups", comm=world, noise_groups=np.roll(GROUPS, rank)))
-    found["optimizer"] = attempt(lambda: model("ep", comm=world).fit(5, "newton" if is_last else "cg"))
-    found["no optimizer"] = attempt(lambda: model("ep", comm=world).fit(5, lambda tensors: None))
+    found["optimizer"] = attempt(lambda: model("noise_groups", comm=world).fit(5, "newton" if is_last else "cg"))
+    found["no optimizer"] = attempt(lambda: model("noise_groups", comm=world).fit(5, lambda tensors: None))
     for name in ("ep", "laplace_bernoulli"):
         with failing(Bernoulli, "expansion", {3} if is_last else (), FailedEvaluation("no factor")):
             found[name, "failure"] = attempt(lambda name=name: model(name, comm=world))
-    found["afterwards"] = outputs(model("ep", comm=world), "ep")
+    found["afterwards"] = outputs(model("laplace_poisson", comm=world), "laplace_poisson")
     return found

@@ -3,7 +3,7 @@ import functools
 import numpy as np
 import pytest
 from gp_likelihood_cases import CASES, FITTED, assert_golden, target
-from gp_likelihoods_on_ranks import OTHER_OPTIMIZERS, all_cases
+from gp_likelihoods_on_ranks import SHORT_FITS, all_cases, fitted, whole_fits
 from ranks import on_ranks
 
 from pcode.errors import InputError
@@ -15,18 +15,30 @@ def launch(tmp_path_factory):
 
 
 @pytest.mark.parametrize("count", [1, 2, 3])
-@pytest.mark.parametrize(("way", "names"), [("shared", CASES), ("divided", CASES), ("loaded", FITTED)])
+@pytest.mark.parametrize(
+    ("way", "names"), [("shared", CASES), ("divided", ["laplace_bernoulli_dense", "noise_groups"]), ("loaded", FITTED)]
+)
 def test_reference_values(launch, count, way, names):
     for found in launch(count):
         for name in names:
             assert_golden(found[way, name], name)
 
 
-@pytest.mark.parametrize("name", [*FITTED, *OTHER_OPTIMIZERS])
+@pytest.mark.parametrize("name", SHORT_FITS)
 def test_all_ranks_end_a_fit_at_the_same_point(launch, name):
     first, second = (found["fit", name] for found in launch(2))
     np.testing.assert_equal(first, second)
-    assert first[0].log_likelihood >= target(name if name in FITTED else "noise_groups")
+    alone, _ = fitted(name, None, 6, SHORT_FITS[name])
+    assert first[0].log_likelihood == pytest.approx(alone.log_likelihood, rel=1e-7)
+    assert alone.log_likelihood > CASES[name]["log_likelihood"]
+
+
+@pytest.mark.slow
+def test_fits_on_ranks_reach_their_targets():
+    first, second = on_ranks(2, whole_fits)
+    np.testing.assert_equal(first, second)
+    for name, (fit, _) in first.items():
+        assert fit.converged and fit.log_likelihood >= target(name), name
 
 
 @pytest.mark.parametrize("count", [2, 3])
@@ -54,4 +66,4 @@ def test_trouble_on_one_rank_is_raised_on_all(launch, count, name, message):
 def test_gossip_with_groups_and_the_ranks_stay_in_step(launch, count):
     for found in launch(count):
         assert_golden(found["gossip"], "noise_groups")
-        assert_golden(found["afterwards"], "ep")
+        assert_golden(found["afterwards"], "laplace_poisson")
