@@ -100,6 +100,7 @@ def test_everything_public_is_pinned():
 
 
 if __name__ == "__main__":
-    pinned = surface() | (json.loads(PINNED.read_text()) if PINNED.exists() else {})
+    test_nothing_that_was_released_is_gone_or_changed()
+    pinned = surface()
     lines = (f" {json.dumps(name)}: {json.dumps(pinned[name])}" for name in sorted(pinned))
     PINNED.write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -28,12 +28,14 @@ def report(kind: str, content: Any) -> None:
     sys.stdout.flush()
 
 
-class Reporter(logging.Handler, Watcher):
-    _last = 0.0
-
+class LogReporter(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno > logging.DEBUG:
             report("log", [record.levelno, record.getMessage()])
+
+
+class Reporter(Watcher):
+    _last = 0.0
 
     def reached(self, step: int, total: int) -> None:
         if time.monotonic() - self._last > 0.2:
@@ -63,7 +65,7 @@ def main(order: dict[str, Any]) -> int:
     except InputError as error:
         reporter.failed(error, str(error))
         return 2
-    log.addHandler(reporter)
+    log.addHandler(LogReporter())
     if transport.rank == 0:
         threading.Thread(target=_stop_when_asked, args=(Path(order["stop_file"]),), daemon=True).start()
     try:

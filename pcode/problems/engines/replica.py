@@ -194,8 +194,8 @@ class Replica:
 def _copy_all(targets: list[torch.Tensor], sources: list[torch.Tensor]) -> None:
     """On a GPU, the tensors of one type take one kernel."""
     for dtype in {target.dtype for target in targets}:
-        pairs = [pair for pair in zip(targets, sources, strict=True) if pair[0].dtype is dtype]
-        torch._foreach_copy_(*zip(*pairs, strict=True))
+        alike = [place for place, target in enumerate(targets) if target.dtype is dtype]
+        torch._foreach_copy_([targets[place] for place in alike], [sources[place] for place in alike])
 
 
 def _is_spread(inputs: Any) -> bool:

@@ -108,7 +108,7 @@ def _may_pass(error: Exception) -> bool:
     """A broken transfer or a busy server, unlike a missing file or a full disk."""
     import requests
 
-    if isinstance(error, requests.HTTPError):
+    if isinstance(error, requests.HTTPError) and error.response is not None:
         return error.response.status_code >= 500 or error.response.status_code in (408, 429)
     passing = requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError
     return isinstance(error, passing) or "hash of downloaded file" in str(error)
