@@ -8,7 +8,7 @@ from typing import Literal
 class Range:
     """A range searched on a log scale, in whole numbers if both ends are.
 
-    `unit` says what the numbers are multiples of, so that one range suits any step size a and Laplacian L.
+    `unit` says what the numbers are multiples of, so that one range suits any learning rate a and Laplacian L.
     A tuner may widen the range, but never past `most`.
     """
 

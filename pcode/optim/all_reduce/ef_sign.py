@@ -12,7 +12,7 @@ class EfSignSgd(Algorithm):
 
         Z = mom(U) + E;   Q = (‖Z‖₁/m)·sign(Z), for each tensor of m entries;   E ← Z − Q;   X ← X − a·Q̄
 
-    The paper's memory holds steps. This one holds gradients, which differs only when a changes.
+    The paper's error memory holds updates. This one holds gradients, which differs only when the learning rate changes.
     """
 
     sends = "scaled signs, to all"

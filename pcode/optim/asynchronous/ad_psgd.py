@@ -17,7 +17,7 @@ class AdPsgd(Algorithm):
         when node i has its gradient u, taken at x_i as it was when i began it:
             i picks a neighbour j;   x_i, x_j ← (x_i + x_j)/2;   x_i ← x_i − a·mom(u)
 
-    An iteration is the next n such turns, whoever takes them. So fast nodes take more steps, and on unlike data their
+    An iteration is the next n such turns, whoever takes them. So fast nodes take more steps, and on non-IID data their
     shards weigh more. The weights of the graph are not used. In one process the simulated clock orders the turns.
     Several MPI ranks do not wait for each other, so their results differ from run to run.
     """

@@ -16,7 +16,7 @@ class GossipLearning(Algorithm):
         once in a period Δ, node i sends x_i and its age k_i to a random neighbour
         on receiving (x, k):  x_i ← (k_i·x_i + k·x)/(k_i + k);   τ times:  x_i ← x_i − a·mom(U);   k_i ← max(k_i, k) + τ
 
-    Two models of age 0 weigh alike. An iteration is one period of the simulated clock, in one process. The work on a
+    Two models of age 0 weigh the same. An iteration is one period of the simulated clock, in one process. The work on a
     message takes τ gradient times, and shows only at its end. A busy node keeps only the newest arrival.
     """
 

@@ -14,7 +14,7 @@ class AllReduce(Algorithm):
 
         X ← X − a·mom(JU)
 
-    Every node takes the same step, so the rows stay equal. Rows that start unequal are first averaged, and that is
+    Every node takes the same step, so the models stay equal. Unequal initial models are first averaged, which is
     counted. `clip_mean_norm` caps the norm of JG before the decay is added, as clipping does under those two.
     Under churn, a node that returns is sent X and the local optimizer's state.
     """

@@ -16,7 +16,7 @@ from pcode.rows import Rate, Rows, descend
 class LocalSgd(Algorithm):
     """Local SGD (Stich, 2019), which is what `sgd` does on the complete graph with local steps.
 
-    X ← X − a·mom(U);   on talk iterations:  X ← JX, by all-reduce;   X ← prox_c(X)
+    X ← X − a·mom(U);   on communication iterations:  X ← JX, by all-reduce;   X ← prox_c(X)
     """
 
     direction: Direction

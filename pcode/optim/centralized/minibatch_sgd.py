@@ -17,7 +17,7 @@ class MinibatchSgd(Algorithm):
 
         X ← prox_c(X − a·mom(JU))
 
-    Rows that start unequal are averaged after the first step, and that is counted.
+    Unequal initial models are averaged after the first step, and those bits are counted.
     """
 
     direction: Direction

@@ -9,7 +9,7 @@ class ParameterServer(Method):
         async, bounded:  x ← x − a·mom(U_i(x as worker i pulled it)),  for each gradient as it arrives
         sync:            x ← x − a·mom(JU)
 
-    An iteration is n gradients. Rows that start unequal are first averaged, and that is counted. Its ranks
+    An iteration is n gradients. Unequal initial models are first averaged, and those bits are counted. Its ranks
     are workers and servers, so it has no step here: pcode/runners/server carries it out.
     """
 

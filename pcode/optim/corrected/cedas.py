@@ -11,7 +11,7 @@ class Cedas(Lead):
         Z = X − a·mom(U);   Q = C(Z − V − X̂);   V ← V + (γ/2)(I − W)(X̂ + Q)
         X̂ ← X̂ + αQ;   X ← Z − V
 
-    This V is LEAD's times a, so the two agree at a constant step and differ under a schedule.
+    This V is LEAD's times a, so the two agree at a constant learning rate and differ under a schedule.
     """
 
     def step(self, x: Rows, gradient: Oracle, lr: Rate) -> None:

@@ -15,7 +15,7 @@ class Lead(Algorithm):
         Z = X − a·mom(U);   Q = C(Z − aV − X̂);   V ← V + (γ/2a)(I − W)(X̂ + Q)
         X̂ ← X̂ + αQ;   X ← Z − aV
 
-    X̂ starts at X. With no compressor, γ = 1 and a constant step this is NIDS.
+    X̂ starts at X. With no compressor, γ = 1 and a constant learning rate this is NIDS.
     Other code for it and for CEDAS begins with one plain step, unmixed.
     """
 

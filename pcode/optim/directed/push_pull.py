@@ -12,7 +12,7 @@ class PushPull(Algorithm):
 
         Y ← A_c Y + U − P;   P ← U;   X ← A_r(X − a·mom(Y))
 
-    Under A_c a node splits its row among itself and those that hear it. Under A_r it averages all that it hears.
+    Under A_c a node splits its value among itself and its out-neighbours. Under A_r it averages what it receives.
     """
 
     sends = "X and shares of Y"

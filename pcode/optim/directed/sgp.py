@@ -12,7 +12,7 @@ class Sgp(Algorithm):
 
         Z ← A_c(Z − a·mom(U));   y ← A_c y;   x_i ← z_i/y_i
 
-    Under A_c each node splits its row evenly among itself and those that hear it. Z starts at X, and each y_i at 1.
+    Under A_c each node splits its value evenly among itself and its out-neighbours. Z starts at X, and each y_i at 1.
     """
 
     sends = "shares of Z and of a scalar"

@@ -1,1 +1,1 @@
-"""Plain and compressed gossip. On unlike data these stop near the optimum, not at it."""
+"""Plain and compressed gossip. On non-IID data these methods settle near the optimum but do not reach it."""

@@ -9,9 +9,9 @@ from pcode.rows import Rate, Rows, descend
 class GossipAdam(Algorithm):
     """Adam (Kingma and Ba, 2015) at each node, with gossip.
 
-        X ← X − a·Adam(U);   on talk iterations:  X ← WX
+        X ← X − a·Adam(U);   on communication iterations:  X ← WX
 
-    When nodes talk, their moments are kept, mixed by W too ("average"), or zeroed with the call count ("reset").
+    When nodes communicate, their moments are kept, mixed by W too ("average"), or zeroed with the call count ("reset").
     """
 
     sends = "X, and the moments if they are averaged"

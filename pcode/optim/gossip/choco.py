@@ -11,7 +11,7 @@ class Choco(Algorithm):
     """CHOCO-SGD in the order that lets a message travel during the next gradient (Koloskova et al., 2020).
 
         X ← X − a·mom(U)
-        on talk iterations:  X ← X + γ(W − I)X̂;   X̂ ← X̂ + C(X − X̂)
+        on communication iterations:  X ← X + γ(W − I)X̂;   X̂ ← X̂ + C(X − X̂)
 
     With a = 0 and unequal starting rows this is CHOCO-Gossip.
     """

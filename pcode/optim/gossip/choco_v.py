@@ -11,7 +11,7 @@ class ChocoV(Algorithm):
     """CHOCO-SGD (Koloskova, Stich and Jaggi, 2019).
 
         X ← X − a·mom(U)
-        on talk iterations:  X̂ ← X̂ + C(X − X̂);   X ← X + γ(W − I)X̂
+        on communication iterations:  X̂ ← X̂ + C(X − X̂);   X ← X + γ(W − I)X̂
 
     X̂ starts at 0, and γ is `consensus_stepsize`, which `gamma_decay` may lower.
     Each node sends with probability `node_fraction`; at 0 they take turns. Silent nodes still receive and mix.

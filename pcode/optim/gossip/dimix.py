@@ -13,7 +13,7 @@ class Dimix(Algorithm):
         b = (a/lr)·β/(t + τ)^μ;   c = (a/lr)·α/(t + τ)^ν
         x_i ← x_i − bc·mom(U)_i + b Σ_{j≠i} (W_t)_ij (C(x_j) − x_i)
 
-    The step size only schedules b and c. The error keeps falling if they do.
+    The learning rate only schedules b and c. The error keeps falling if they do.
     """
 
     sends = "C(X), on active links"

@@ -12,7 +12,8 @@ class Epidemic(Algorithm):
     """Epidemic Learning (de Vos et al., 2023), in its form EL-Local.
 
         X ← X − a·mom(U)
-        on talk iterations:  each node sends x_i to s random neighbours, and takes the mean of x_i and what it receives
+        on communication iterations:
+            each node sends x_i to s random neighbours, and takes the mean of x_i and what it receives
 
     The paper's graph is the complete one. The mean over the nodes is kept only in expectation, and only if they all
     have equally many neighbours.

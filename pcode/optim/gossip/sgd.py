@@ -10,7 +10,7 @@ from pcode.rows import Rate, Rows, descend
 class Dpsgd(Algorithm):
     """D-PSGD (Lian et al., 2017), with local steps (Stich, 2019); all-reduce SGD on the complete graph.
 
-        X ← X − a·mom(U);   on talk iterations:  X ← WX;   X ← prox_c(X)
+        X ← X − a·mom(U);   on communication iterations:  X ← WX;   X ← prox_c(X)
 
     Lian et al. mix before the step. On the complete graph the name stands for `MinibatchSgd` or `LocalSgd`.
     """

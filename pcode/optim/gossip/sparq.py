@@ -11,7 +11,7 @@ class Sparq(Algorithm):
     """SPARQ-SGD (Singh, Data, George and Diggavi, 2019): CHOCO-SGD in which a node sends only when it has moved.
 
         X ← X − a·mom(U)
-        on talk iterations:  x̂_i ← x̂_i + C(x_i − x̂_i)  if ‖x_i − x̂_i‖² > c·a²;   X ← X + γ(W − I)X̂
+        on communication iterations:  x̂_i ← x̂_i + C(x_i − x̂_i)  if ‖x_i − x̂_i‖² > c·a²;   X ← X + γ(W − I)X̂
 
     X̂ starts at 0, and γ is the constant `consensus_stepsize`. c starts at `c_init` and rises by `c_incre`
     every 10 epochs.

@@ -37,4 +37,4 @@ class GraphFlags(Group):
     )
     comm_algo: Literal["gossip", "all_reduce"] | None = flag(None, "all_reduce replaces the graph by the complete one.")
     edge_fraction: Fraction = part_flag(0.0, "Probability that a link is active in a step.", aliases=("edge_prob",))
-    one_edge: bool = part_flag(False, "One active link a step: nodes take turns to pick a neighbour.")
+    one_edge: bool = part_flag(False, "One active link per step: nodes take turns to pick a neighbour.")

@@ -56,7 +56,7 @@ class DataFlags(Group):
     num_classes: Count = part_flag(10, "Classes of generated data.")
     num_train_samples: Count = part_flag(1000, "Generated training samples, over all nodes.")
     condition_number: Annotated[Real, Field(ge=1)] = part_flag(10.0, "quadratic: that of every node's Hessian.")
-    heterogeneity: NonNegative = part_flag(1.0, "quadratic, least_squares: how unlike the nodes are.")
+    heterogeneity: NonNegative = part_flag(1.0, "quadratic, least_squares: how non-IID the nodes' data are.")
     label_noise: NonNegative = part_flag(0.0, "least_squares: standard deviation of the noise on the targets.")
 
 

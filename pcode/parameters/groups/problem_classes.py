@@ -27,7 +27,7 @@ class ByzantineFlags(Group):
     byzantine_ids: Naturals | None = flag(None, "The attackers, such as 2,5. Scores are over the other nodes.")
     attack: Text | None = flag(None, "What they do (see `pcode list`).", when=lambda s: s.byzantine_ids)
     attack_strength: NonNegative = part_flag(1.0, "ε of the attack.")
-    aggregator: Text = flag("mean", "What a node makes of its neighbours' rows (see `pcode list`).")
+    aggregator: Text = flag("mean", "How a node combines its neighbours' messages (see `pcode list`).")
     trim_count: Natural = part_flag(1, "b: how many attackers a robust aggregator expects among the neighbours.")
     clip_radius: Positive | None = part_flag(None, "clipped_gossip: τ. Unset: the (b + 1)-th largest distance.")
 

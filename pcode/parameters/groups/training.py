@@ -44,7 +44,7 @@ class TrainingFlags(Group):
     max_simulated_time: Positive | None = flag(None, "Stop early once the network clock shows this many seconds.")
     target_value: Real | None = flag(None, "Stop early at the first evaluation where --target_metric reaches this.")
     target_metric: Text = flag("train_loss", "The column that is watched.", when=lambda s: s.target_value is not None)
-    batch_size: Count = flag(256, "Samples a step on each node.", when=lambda s: not s.true_gradient, aliases=("-b",))
+    batch_size: Count = flag(256, "Batch size on each node.", when=lambda s: not s.true_gradient, aliases=("-b",))
     true_gradient: bool = flag(False, "Use a node's whole shard as its batch.")
     sampling: Literal["reshuffle", "iid"] = flag(
         "reshuffle",
@@ -70,13 +70,13 @@ class TrainingFlags(Group):
 
 
 class RateFlags(Group):
-    """Step size"""
+    """Learning rate"""
 
-    lr: NonNegative = part_flag(0.01, "The step size a, and the base of its schedules.")
+    lr: NonNegative = part_flag(0.01, "The learning rate a, and the base of its schedules.")
     lr_schedule_scheme: Text | None = flag(
         None, "The schedule (see `pcode list`). Unset: constant.", when=lambda s: not s.const_lr
     )
-    const_lr: bool = flag(False, "Keep the step at --lr, whatever the schedule and scaling.")
+    const_lr: bool = flag(False, "Keep the learning rate at --lr, whatever the schedule and scaling.")
     base_batch_size: Count | None = part_flag(None, "The batch size at which --lr is quoted; it scales the peak.")
     lr_scaleup: bool = part_flag(False, "Scale the peak with the number of nodes.")
     lr_scaleup_type: Literal["linear", "sqrt"] = part_flag("linear", "By --lr_scaleup_factor, or by the root of n.")
@@ -85,18 +85,18 @@ class RateFlags(Group):
     )
     lr_warmup: bool = part_flag(False, "custom_multistep: rise from --lr to the peak.")
     lr_warmup_epochs: Natural = part_flag(5, "Epochs of that rise.")
-    lr_change_epochs: Numbers | None = part_flag(None, "Epochs at which a schedule changes the step, such as 150,225.")
-    lr_decay: Positive = part_flag(10.0, "custom_multistep: DIVIDES the step at each of them.")
-    lr_fields: Text | None = part_flag(None, "strict: each segment's first and last step, such as 0.1,0.5/0.5,0.")
+    lr_change_epochs: Numbers | None = part_flag(None, "Epochs at which the learning rate changes, such as 150,225.")
+    lr_decay: Positive = part_flag(10.0, "custom_multistep: DIVIDES the learning rate at each of them.")
+    lr_fields: Text | None = part_flag(None, "strict: each segment's first and last rate, such as 0.1,0.5/0.5,0.")
     lr_scale_indicators: Naturals | None = part_flag(None, "strict: 0 linear, 1 quadratic or 2 hyperbolic, each.")
-    lr_gamma: Positive | None = part_flag(None, "The hyperbolic step is lr_gamma / (lr_mu·(lr_alpha + epoch)).")
+    lr_gamma: Positive | None = part_flag(None, "The hyperbolic rate is lr_gamma / (lr_mu·(lr_alpha + epoch)).")
     lr_mu: Positive | None = part_flag(None, "See --lr_gamma.")
     lr_alpha: NonNegative | None = part_flag(None, "See --lr_gamma.")
-    lr_offset: NonNegative = part_flag(0.0, "inverse_power: the step is lr / (t + lr_offset)^lr_power.")
+    lr_offset: NonNegative = part_flag(0.0, "inverse_power: the learning rate is lr / (t + lr_offset)^lr_power.")
     lr_power: Annotated[NonNegative, Field(le=10)] = part_flag(1.0, "See --lr_offset.")
-    lr_onecycle_low: NonNegative = part_flag(0.15, "custom_one_cycle: the step at both ends of the cycle.")
-    lr_onecycle_high: NonNegative = part_flag(3.0, "custom_one_cycle: the step at its top.")
-    lr_onecycle_extra_low: NonNegative = part_flag(0.0015, "custom_one_cycle: the step at the end of the run.")
+    lr_onecycle_low: NonNegative = part_flag(0.15, "custom_one_cycle: the learning rate at the cycle's ends.")
+    lr_onecycle_high: NonNegative = part_flag(3.0, "custom_one_cycle: the learning rate at its top.")
+    lr_onecycle_extra_low: NonNegative = part_flag(0.0015, "custom_one_cycle: the final learning rate.")
     lr_onecycle_num_epoch: Count = part_flag(46, "custom_one_cycle: epochs in the cycle.")
     cosine_warmup_epoch: Natural = part_flag(0, "cosine, cosine_constant: epochs of rise from 0.")
     min_lambda: NonNegative = part_flag(0.0, "cosine_constant: the floor, as a share of --lr.")
