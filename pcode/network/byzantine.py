@@ -24,7 +24,7 @@ def honest_nodes(n: int, byzantine_ids: Collection[int] | None) -> np.ndarray:
 def refusal(reads: str, attack: str | None, aggregator: str) -> str:
     """Why a method that reads its messages in this way cannot go with these; "" if it can. See `Method.reads`."""
     if reads == "all":
-        return "hears all nodes at once or in turns, so it takes no attack and no robust aggregator"
+        return "receives from all nodes at once or in turns, so it takes no attack and no robust aggregator"
     if aggregator != "mean" and reads != "mixed":
         what = "reads each link apart" if reads == "links" else "needs plain sums over the neighbours"
         return f"{what}, so it cannot use --aggregator {aggregator}"

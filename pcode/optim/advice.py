@@ -215,7 +215,7 @@ def _require_shares(graph: Topology, only_pushes: bool) -> None:
     require(all(weights.data.min() > 0 for weights in given), "sgp and push_pull need weights that are not negative.")
     require(
         not (given and only_pushes and graph.push_weights is None),
-        "In sgp a node splits its row among those that hear it, so the matrix's columns must sum to 1. Use push_pull.",
+        "In sgp a node splits its model among its receivers, so the matrix's columns must sum to 1. Use push_pull.",
     )
 
 

@@ -44,7 +44,9 @@ def after_training(run: Run) -> None:
     if run.outcome == "diverged":
         log.warning("The run diverged at step %d. Its metrics are kept. %s", run.step, _likely_cause(run))
     elif growth := _growth_of_loss(run):
-        log.warning("The run ends far above its starting loss: %.4g against %.4g. %s", *growth, _likely_cause(run))
+        is_silent = run.plan.topology.n > 1 and run.rows[-1].get("bits_transmitted") == 0
+        cause = "The nodes sent nothing, so each fits only its own data." if is_silent else _likely_cause(run)
+        log.warning("The run ends far above its starting loss: %.4g against %.4g. %s", *growth, cause)
     if run.network.churn and run.network.churn.stops_time:
         log.warning(
             "The clock stopped at %g s: only messages take time, and the online nodes have no link. So no node could "

@@ -46,3 +46,10 @@ def test_costly_scoring_is_named_once_and_early(monkeypatch, caplog):
     pcode.run(**SMALL | {"eval_n_points": 4})
     assert caplog.text.count("--eval_subset") == 1
     assert caplog.text.index("Step 5 of") < caplog.text.index("--eval_subset") < caplog.text.index("Step 10 of")
+
+
+def test_nodes_that_never_communicate_are_not_told_to_lower_the_learning_rate(caplog):
+    alone = {"optimizer": "sgd", "comm_algo": "all_reduce", "local_step": 10**9, "turn_on_local_step_from": 0}
+    problem = {"data": "digits", "arch": "logistic_regression", "n_nodes": 8, "partition_data": "sorted"}
+    pcode.run(**problem, **alone, lr=0.5, num_epochs=10)
+    assert "The nodes sent nothing" in caplog.text and "likely cause" not in caplog.text
