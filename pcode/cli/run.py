@@ -29,10 +29,14 @@ def main(arguments: list[str]) -> int:
 
     with importing_torch():
         from pcode.runners.api import carry_out, dry_run, prepare
+        from pcode.runners.server.tasks import NoPart
         from pcode.runners.watchers import progress_bar
         from pcode.runs.recorder import choose_folder
 
-    plan, placement = prepare(flags)
+    try:
+        plan, placement = prepare(flags, is_single_run=True)
+    except NoPart:
+        return 0
     require(
         world.size == 1 or (plan.settings.processes != 1 and not plan.settings.remote_exec),
         f"{world.launcher} started {world.size} processes. Leave out --processes and --remote_exec.",

@@ -16,6 +16,7 @@ from pcode.runners.launcher import launch, place
 from pcode.runners.result import Result
 from pcode.runners.runner import Runner
 from pcode.runners.server.runner import ServerRunner
+from pcode.runners.server.tasks import join, own_task
 from pcode.runners.watchers import Watcher, progress_bar
 from pcode.runs import RunFolder
 from pcode.runs.recorder import choose_folder, logging_on
@@ -24,6 +25,7 @@ from pcode.transport.base import Transport
 from pcode.transport.connect import connect
 from pcode.transport.environment import current_world
 from pcode.transport.launch import Placement
+from pcode.transport.roles import Roles
 
 RUNNERS = {"gossip": Runner(), "server": ServerRunner(), "asynchronous": AsynchronousRunner()}
 
@@ -36,13 +38,14 @@ def run(**flags: Any) -> Result:
     initial: unequal starting rows, nodes × parameters.
 
     It writes a folder only when given `out`, `checkpoint` or `resume`. Under mpirun, call it on every rank; with
-    `processes=1` each rank then makes a run of its own. Bad input raises `InputError`.
+    `processes=1` each rank then makes a run of its own. The parameter server obeys TF_CONFIG. Bad input raises
+    `InputError`.
 
     >>> result = run(data="digits", arch="logistic_regression", n_nodes=4, lr=0.5, num_epochs=20, eval_n_points=2)
     >>> result.status, tuple(result.parameters.shape)
     ('finished', (4, 650))
     """
-    plan, placement = prepare(flags)
+    plan, placement = prepare(flags, is_single_run=True)
     require(not plan.settings.remote_exec, "remote_exec detaches a command from its terminal. Use the command line.")
     if plan.settings.dry_run:
         return dry_run(plan)
@@ -50,21 +53,29 @@ def run(**flags: Any) -> Result:
         return carry_out(plan, placement, choose_folder(plan, always=False), bar)
 
 
-def prepare(flags: Mapping[str, Any], runs_here: bool = True) -> tuple[Plan, Placement | None]:
-    """Check all that needs no data, and that a run of very many nodes fits this machine if it `runs_here`."""
+def prepare(
+    flags: Mapping[str, Any], runs_here: bool = True, is_single_run: bool = False
+) -> tuple[Plan, Placement | Roles | None]:
+    """Check all that needs no data, and that a run of very many nodes fits this machine if it `runs_here`.
+
+    Only a single run, unlike those of a sweep, may take a role from TF_CONFIG.
+    """
     with logging_on(current_world().rank):
-        plan = make_plan(with_stored_settings(flags), require_room_for_draft if runs_here else None)
-        plan, placement = place(plan, runner_of(plan))
+        values = with_stored_settings(flags)
+        task = own_task(values, is_single_run)
+        plan = make_plan(task.with_defaults(values) if task else values, require_room_for_draft if runs_here else None)
+        plan, placement = task.place(plan) if task else place(plan, runner_of(plan))
     check_parts(plan)
     return plan, placement
 
 
 def carry_out(
-    plan: Plan, placement: Placement | None, folder: Path | None, watcher: Watcher, collect: bool = True
+    plan: Plan, placement: Placement | Roles | None, folder: Path | None, watcher: Watcher, collect: bool = True
 ) -> Result:
-    if placement:
+    if isinstance(placement, Placement):
         return launch(plan, placement, folder, watcher, collect)
-    return runner_of(plan).execute(plan, transport_for(plan), folder, watcher, collect)
+    transport = join(plan, placement) if placement else transport_for(plan)
+    return runner_of(plan).execute(plan, transport, folder, watcher, collect)
 
 
 def runner_of(plan: Plan) -> Runner:

@@ -29,8 +29,11 @@ class Transport:
         """Every rank's value, on every rank. For control and scores, never for an algorithm's messages."""
         return [value]
 
-    def abort(self, status: int) -> None:
-        """End every rank at once, since the others would wait for this one for ever."""
+    def abort(self, status: int, cause: str = "") -> None:
+        """End every rank at once, since the others would wait for this one for ever.
+
+        The caller has reported the `cause`. It is for ranks whose output no launcher joins with this one's.
+        """
 
     @contextmanager
     def together(self) -> Iterator[None]:

@@ -4,6 +4,9 @@ from typing import Any
 
 from pcode.transport.base import Transport
 from pcode.transport.environment import World, current_world
+from pcode.transport.gloo_roles import RoleTransport
+from pcode.transport.letters import Office
+from pcode.transport.mailbox import PostOffice
 from pcode.transport.mpi import MpiTransport
 
 
@@ -19,6 +22,11 @@ def connect(
     from pcode.transport.torch_distributed import TorchTransport
 
     return TorchTransport(world, "gloo" if backend == "mpi" else backend, timeout, gpu)
+
+
+def open_office(transport: Transport) -> Office:
+    """For letters between its ranks. Those of a launcher send them through MPI."""
+    return transport.open_office() if isinstance(transport, RoleTransport) else PostOffice(current_world())
 
 
 def from_communicator(comm: Any, timeout: float | None = None) -> Transport:

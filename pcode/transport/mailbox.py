@@ -1,26 +1,21 @@
-"""Letters that their receiver does not expect: a small note, and tensors that travel as raw bytes."""
+"""Letters between the ranks of an MPI job."""
 
 import pickle
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from pcode.errors import InputError
 from pcode.rows import as_bytes
 from pcode.transport.environment import TORCHRUN, World
+from pcode.transport.letters import Box, Letter, Office
 from pcode.transport.mpi import LARGEST_MESSAGE, load_mpi
 from pcode.transport.patience import TRANSFER_SECONDS, Patience
 
 
-class Letter(NamedTuple):
-    sender: int
-    note: Any
-    tensors: list[torch.Tensor]
-
-
-class PostOffice:
-    """A communicator of its own, apart from every other. Every rank opens it, and closes it."""
+class PostOffice(Office):
+    """A communicator of its own."""
 
     def __init__(self, world: World) -> None:
         if world.launcher == TORCHRUN:
@@ -30,21 +25,22 @@ class PostOffice:
             raise InputError("Requests are answered in a thread, so MPI must be started with THREAD_MULTIPLE.")
         self.comm = self.mpi.COMM_WORLD.Dup()
 
+    def mailbox(self, reads: int, writes: int, patience: Patience) -> Box:
+        return Mailbox(self, reads, writes, patience)
+
     def close(self) -> None:
         self.comm.Free()
 
 
-class Mailbox:
-    """Reads one numbered channel and writes to another, for one thread. A sender's letters keep their order."""
-
+class Mailbox(Box):
     def __init__(self, office: PostOffice, reads: int, writes: int, patience: Patience) -> None:
-        self._mpi, self._comm, self._patience = office.mpi, office.comm, patience
+        super().__init__(office, patience)
+        self._mpi, self._comm = office.mpi, office.comm
         self._reads, self._writes = 2 * reads, 2 * writes  # a tag for notes, and the next for their tensors
         self._status = self._mpi.Status()
         self._sending: list[tuple[int, list[Any]]] = []
 
     def send(self, rank: int, note: Any, tensors: Sequence[torch.Tensor] = ()) -> None:
-        """Start sending. The tensors, contiguous and on the CPU, must stay as they are until it is over."""
         header = pickle.dumps((note, [(tensor.dtype, tuple(tensor.shape)) for tensor in tensors]))
         requests = [self._comm.Isend([header, self._mpi.BYTE], rank, self._writes)]
         requests += [self._comm.Isend(piece, rank, self._writes + 1) for piece in _pieces(tensors)]
@@ -60,7 +56,6 @@ class Mailbox:
         )
 
     def poll(self, rank: int | None = None) -> Letter | None:
-        """The next letter from `rank`, or from anyone, if one has begun to arrive."""
         source = self._mpi.ANY_SOURCE if rank is None else rank
         # A probe that fails takes in what has arrived meanwhile, which only a second one then finds.
         probe = self._comm.Improbe
@@ -75,9 +70,6 @@ class Mailbox:
             silent = f"Rank {sender} did not finish its message"
             self._patience.until(lambda: self._mpi.Request.Testall(requests), lambda: silent, TRANSFER_SECONDS)
         return Letter(sender, note, tensors)
-
-    def receive(self, rank: int) -> Letter:
-        return self._patience.until(lambda: self.poll(rank), lambda: f"Rank {rank} did not answer")
 
 
 def _pieces(tensors: Sequence[torch.Tensor]) -> list[Any]:

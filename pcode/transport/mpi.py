@@ -122,7 +122,7 @@ class MpiTransport(Transport):
         self._wait([self._comm.Iallgatherv([own, self._mpi.BYTE], [joined, lengths.tolist(), self._mpi.BYTE])])
         return [pickle.loads(part.tobytes()) for part in np.split(joined, np.cumsum(lengths)[:-1])]
 
-    def abort(self, status: int) -> None:
+    def abort(self, status: int, cause: str = "") -> None:
         sys.stdout.flush()
         sys.stderr.flush()
         time.sleep(0.1)  # or the launcher may end the job before it has passed on our message

@@ -72,7 +72,7 @@ class TorchTransport(Transport):
             dist.all_gather_object(values, value, group=self._control)
         return values
 
-    def abort(self, status: int) -> None:
+    def abort(self, status: int, cause: str = "") -> None:
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(status)  # every launcher ends the other ranks when one fails

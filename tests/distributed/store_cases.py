@@ -16,7 +16,13 @@ def own_clients(store):
 def books_for(store, n_rows):
     count = len(store.servers)
     owners = torch.randint(count, (n_rows,), generator=torch.Generator().manual_seed(0))
-    return ["hash", "range", RangeBook([0] * count + [n_rows]), ExplicitBook(owners, count)]
+    books = ["hash", "range", RangeBook([0] * count + [n_rows]), ExplicitBook(owners, count)]
+    return [*books, backwards(owners, count), backwards(torch.zeros_like(owners), count)]
+
+
+def backwards(owners, count):
+    """Local ids that fall as the global ones rise."""
+    return ExplicitBook(owners, count, [int((owners[g + 1 :] == owner).sum()) for g, owner in enumerate(owners)])
 
 
 def follows_a_plain_tensor(store):
@@ -75,7 +81,7 @@ def handlers_see_the_other_tables(store):
         return torch.stack([tables.global_ids(name, ids), tables[name][ids].long()], dim=1)
 
     for in_caller in (False, True):
-        store.create("visits", (6, 3), dtype=torch.int64, book="hash")
+        store.create("visits", (6, max(store.clients) + 1), dtype=torch.int64, book="hash")
         store.create("values", (6,), book="hash", push=slow_push, pull=labelled, pull_in_caller=in_caller)
         for client in own_clients(store):
             rows = torch.ones(1)
@@ -129,6 +135,56 @@ def bits_are_ids_and_rows(store):
         assert client.bits_pulled - pulled == 2 * (64 + 3 * 16) + 10 * 3 * 16
 
 
+def owners_alone_initialise_their_rows(store):
+    def squares(ids):
+        asked.append(ids.tolist())
+        return torch.stack([ids, ids**2], dim=1)
+
+    for book in books_for(store, 9):
+        asked = []
+        store.create("t", (9, 2), dtype=torch.int64, book=book, init=squares)
+        own = [number for number, rank in enumerate(store.servers) if rank == store.rank or store._office is None]
+        assert asked == [ids for number in own if (ids := store.book("t").global_ids(number).tolist())]
+        for client in own_clients(store):
+            assert client.pull("t").tolist() == [[g, g * g] for g in range(9)]
+        store.delete("t")
+    for init, words in [
+        (lambda ids: torch.ones(len(ids)) * (1 / (8 not in ids)), r"(?s)init of table 't'.*ZeroDivisionError"),
+        (lambda ids: torch.ones(1), "takes the shape"),
+        (lambda ids: ids, "holds torch.float32"),
+    ]:
+        with pytest.raises(InputError, match=words):
+            store.create("t", (9,), init=init)
+        assert "t" not in store.names()
+
+
+def earlier_pushes_meet_the_old_handler(store):
+    def slow_add(tables, name, ids, rows):
+        time.sleep(0.01)
+        tables[name].index_add_(0, ids, rows)
+
+    def push_ones():
+        for client in own_clients(store):
+            for _ in range(3):
+                client.push("t", None, torch.ones(4))
+
+    store.create("t", (4,), push=slow_add)
+    push_ones()
+    store.set_handlers("t", push=lambda tables, name, ids, rows: tables[name].index_add_(0, ids, 100 * rows))
+    push_ones()
+    store.set_handlers("t", pull=lambda tables, name, ids: -tables[name][ids])
+    push_ones()
+    store.set_handlers("t", push="add")
+    push_ones()
+    with pytest.raises(InputError, match="pull must be"):
+        store.set_handlers("t", push="overwrite", pull="rows")
+    push_ones()
+    for client in own_clients(store):
+        client.barrier()
+        assert client.pull("t").tolist() == [-3 * 203 * len(store.clients)] * 4
+    store.delete("t")
+
+
 def closing_applies_pending_pushes(store):
     applied = []
     store.create("last", (len(store.servers),), push=lambda tables, *_: (time.sleep(0.03), applied.append(1)))
@@ -152,6 +208,8 @@ CASES = [
     handlers_see_the_other_tables,
     errors_reach_the_caller_and_the_server_lives,
     bits_are_ids_and_rows,
+    owners_alone_initialise_their_rows,
+    earlier_pushes_meet_the_old_handler,
     closing_applies_pending_pushes,
 ]
 ROLES = {

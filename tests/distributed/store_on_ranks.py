@@ -9,6 +9,7 @@ from store_cases import CASES, ROLES
 
 from pcode.distributed import KeyValueStore, SilentRankError
 from pcode.errors import InputError
+from pcode.transport.environment import current_world
 
 
 def every_case(names=tuple(ROLES), **options):
@@ -24,6 +25,11 @@ def two_hosts():
 
     with mock.patch("pcode.transport.shared_memory._ranks_of_this_host", split):
         every_case(["every rank is both"])
+
+
+def machines():
+    with mock.patch("socket.gethostname", lambda: "zaz"[current_world().rank]), KeyValueStore([1, 2], [0]) as store:
+        assert (store.machines, store.machine_id) == ((1, 0), store.rank % 2)
 
 
 def letters_sent(shared_memory):
@@ -99,6 +105,7 @@ def everything():
     every_case()
     every_case(shared_memory=False)
     two_hosts()
+    machines()
     return {
         "letters": (letters_sent(True), letters_sent(False)),
         "refusals": refusals(),

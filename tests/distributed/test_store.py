@@ -23,6 +23,7 @@ def test_one_process_plays_every_rank(case, roles):
         (RangeBook([0, 0, 2, 2, 7, 7]), [1, 1, 3, 3, 3, 3, 3], [0, 1, 0, 1, 2, 3, 4]),
         (RangeBook.even(7, 3), [0, 0, 0, 1, 1, 2, 2], [0, 1, 2, 0, 1, 0, 1]),
         (ExplicitBook([2, 0, 2, 2, 0, 3, 0], 5), [2, 0, 2, 2, 0, 3, 0], [0, 0, 1, 2, 1, 0, 2]),
+        (ExplicitBook([1, 0, 1, 1, 0, 0, 1], 2, [3, 1, 0, 2, 2, 0, 1]), [1, 0, 1, 1, 0, 0, 1], [3, 1, 0, 2, 2, 0, 1]),
     ],
 )
 def test_books_map_both_ways(book, owners, local):
@@ -39,6 +40,9 @@ def test_books_map_both_ways(book, owners, local):
         lambda: RangeBook([1, 4]),
         lambda: RangeBook([0, 4, 3]),
         lambda: ExplicitBook([0, 2], 2),
+        lambda: ExplicitBook([0, 0, 1], 2, [0, 0, 0]),
+        lambda: ExplicitBook([0, 0, 1], 2, [0, 1, 2]),
+        lambda: ExplicitBook([0, 0, 1], 2, [0, 1]),
         lambda: HashBook(5, 2).locate([5]),
         lambda: HashBook(5, 2).global_ids(1, [2]),
         lambda: KeyValueStore(servers=[]),
@@ -66,6 +70,9 @@ def test_bad_books_and_roles_are_refused(make):
         ({"shape": (3,), "book": HashBook(4, 1)}, "4 rows among 1"),
         ({"shape": (3,), "book": "modulo"}, "'range', 'hash'"),
         ({"shape": (3,), "pull_in_caller": True}, "needs a pull handler"),
+        ({"shape": (3,), "init": 0}, "must be a function"),
+        ({"shape": (3,), "init": torch.ones_like, "uniform": (0, 1)}, "leave out data and uniform"),
+        ({"data": torch.ones(3), "init": torch.ones_like}, "leave out data and uniform"),
         ({"shape": (3,), "name": "first"}, "already"),
     ],
 )
@@ -110,6 +117,18 @@ def test_a_pull_handler_cannot_leak_its_table_or_drop_rows():
         assert store.pull("t").tolist() == [0, 0, 0]
         with pytest.raises(HandlerError, match="a row for each"):
             store.pull("t", [0])
+
+
+def test_it_shows_its_role_machines_and_tables():
+    with KeyValueStore([3, 1], [0]) as store:
+        store.create("t", (4, 2))
+        assert (store.machines, store.machine_id) == ((0, 0), 0)
+        assert str(store).splitlines() == [
+            "KeyValueStore: server 0, 1 of 2 and client 0 of 1, on machine 0",
+            "Machines of the servers: 0, 0",
+            "Tables:",
+            "  t: (4, 2), torch.float32",
+        ]
 
 
 def test_close_reports_a_failure_that_nothing_else_did():

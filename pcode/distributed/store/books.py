@@ -40,7 +40,9 @@ def ids_below(ids: Ids, limit: int, whose: str) -> np.ndarray:
 
 
 class PartitionBook(ABC):
-    """Maps a global id to its owner, a server's number, and a local id. Local ids rise with the global ones."""
+    """Maps a global id to its owner, a server's number, and a local id."""
+
+    _is_rising = True  # whether local ids rise with the global ones, so that a sole owner's are the global ones
 
     def __init__(self, sizes: Sequence[int]) -> None:
         self.sizes = [int(size) for size in sizes]  # rows on each server
@@ -62,10 +64,11 @@ class PartitionBook(ABC):
         """Ids that have been checked, by owner. Each owner's keep their order. None stands for every row."""
         if ids is None:
             holders = [server for server, size in enumerate(self.sizes) if size]
-            return [Part(server, self._places(server) if len(holders) > 1 else None, None) for server in holders]
+            is_whole = len(holders) == 1 and self._is_rising
+            return [Part(server, None if is_whole else self._places(server), None) for server in holders]
         if not len(ids):
             return []
-        if self.n_rows in self.sizes:
+        if self.n_rows in self.sizes and self._is_rising:
             return [Part(self.sizes.index(self.n_rows), None, torch.from_numpy(ids))]
         owners, local = self._locate(ids)
         counts = np.bincount(owners)
@@ -132,22 +135,27 @@ class RangeBook(PartitionBook):
 
 
 class ExplicitBook(PartitionBook):
-    """Row g is on server owners[g].
+    """Row g is on server owners[g], as its row local_ids[g]. By default a server's rows are in rising order of g.
 
     >>> ExplicitBook([1, 0, 1], n_servers=2).locate([2])
     (tensor([1]), tensor([1]))
     """
 
-    def __init__(self, owners: Ids, n_servers: int) -> None:
-        _require_count(n_servers, 1, "n_servers")
+    def __init__(self, owners: Ids, n_servers: int, local_ids: Ids | None = None) -> None:
+        require_count(n_servers, 1, "n_servers")
         self._owners = whole_numbers(owners, "The owners").copy()
         known = (self._owners >= 0) & (self._owners < n_servers)
         require(known.all(), f"An owner is a server's number, from 0 to {n_servers - 1}.")
         super().__init__(np.bincount(self._owners, minlength=n_servers).tolist())
-        self._rows = np.split(np.argsort(self._owners, kind="stable"), np.cumsum(self.sizes)[:-1])
+        local = np.arange(self.n_rows) if local_ids is None else whole_numbers(local_ids, "The local ids")
+        require(len(local) == self.n_rows, f"There are {self.n_rows} owners, but {len(local)} local ids.")
+        self._rows = np.split(np.lexsort((local, self._owners)), np.cumsum(self.sizes)[:-1])
         self._local = np.empty_like(self._owners)
-        for rows in self._rows:
+        for server, rows in enumerate(self._rows):
             self._local[rows] = np.arange(len(rows))
+            is_whole = local_ids is None or np.array_equal(local[rows], self._local[rows])
+            require(is_whole, f"The local ids of server {server} must be 0 to {len(rows) - 1}, each once.")
+        self._is_rising = all((np.diff(rows) > 0).all() for rows in self._rows)
 
     def _locate(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self._owners[ids], self._local[ids]
@@ -157,11 +165,11 @@ class ExplicitBook(PartitionBook):
 
 
 def _even_sizes(n_rows: int, n_servers: int) -> list[int]:
-    _require_count(n_rows, 0, "n_rows")
-    _require_count(n_servers, 1, "n_servers")
+    require_count(n_rows, 0, "n_rows")
+    require_count(n_servers, 1, "n_servers")
     return [len(block) for block in even_blocks(n_rows, n_servers)]
 
 
-def _require_count(value: object, least: int, name: str) -> None:
+def require_count(value: object, least: int, name: str) -> None:
     is_count = isinstance(value, Integral) and int(value) >= least
     require(is_count, f"{name} must be a whole number of {least} or more, not {value!r}.")

@@ -12,7 +12,7 @@ from pcode.distributed.store.server import CONFIRM, PULL, PUSH
 from pcode.distributed.store.shard import HandlerError, Shard, write_rows
 from pcode.distributed.store.table import Catalogue, Table
 from pcode.errors import InputError
-from pcode.transport.mailbox import Mailbox
+from pcode.transport.letters import Box
 
 ID_BYTES = 8
 
@@ -24,7 +24,7 @@ class Reach:
     ranks: Sequence[int]
     own: dict[int, Shard]  # served by this process
     mapped: dict[int, Shard]  # served by another rank of this host, and seen through shared memory
-    mailbox: Mailbox | None
+    mailbox: Box | None
 
 
 class Client:
@@ -156,7 +156,7 @@ def _join(table: Table, parts: list[Part], pieces: dict[int, torch.Tensor], coun
     if not parts:
         return torch.empty(0, *table.shape[1:], dtype=table.dtype)
     first = pieces[parts[0].server]
-    if len(parts) == 1:
+    if parts[0].places is None:
         return first
     if any((piece.shape[1:], piece.dtype) != (first.shape[1:], first.dtype) for piece in pieces.values()):
         raise HandlerError(f"The pull handler of table {table.name!r} gave unlike rows on different servers.")

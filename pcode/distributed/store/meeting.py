@@ -6,7 +6,7 @@ from typing import Any
 
 from pcode.errors import InputError
 from pcode.transport.base import AgreedError
-from pcode.transport.mailbox import Mailbox
+from pcode.transport.letters import Box
 from pcode.transport.patience import Patience
 
 CLOSED = "close()"
@@ -15,7 +15,7 @@ CLOSED = "close()"
 class Meeting:
     """Without a mailbox there is one process, and nobody to wait for."""
 
-    def __init__(self, rank: int, size: int, mailbox: Mailbox | None, patience: Patience) -> None:
+    def __init__(self, rank: int, size: int, mailbox: Box | None, patience: Patience) -> None:
         self._rank, self._others = rank, [other for other in range(size) if other != rank]
         self._mailbox, self._patience = mailbox, patience
         self._closed: set[int] = set()
@@ -73,8 +73,9 @@ class Meeting:
             return not missing
 
         def silent() -> str:
-            absent = [rank for rank in missing if not (self._mailbox and self._mailbox.poll(rank))] or missing[:1]
-            return f"Rank{'s' * (len(absent) > 1)} {', '.join(map(str, absent))} did not reach {call}"
+            assert self._mailbox, "nobody is missing in one process"
+            absent = [rank for rank in missing if not self._mailbox.poll(rank)] or missing[:1]
+            return f"{self._mailbox.named(*absent)} did not reach {call}"
 
         patience.until(heard_all, silent)
         self._closed |= {rank for rank, (their_call, _) in notes.items() if their_call == CLOSED}

@@ -16,10 +16,13 @@ class PrivateMemory:
     def require_room(self, table: Table) -> None:
         """Private memory has no limit of its own."""
 
-    def add(self, table: Table, contents: Contents) -> None:
+    def add(self, table: Table) -> None:
         for server, shard in self._own.items():
             shard.tensors[table.name] = torch.empty(table.shard_shape(server), dtype=table.dtype)
-            contents.fill(shard.tensors[table.name], server)
+
+    def fill(self, name: str, contents: Contents) -> None:
+        for server, shard in self._own.items():
+            contents.fill(shard.tensors[name], server)
 
     def remove(self, name: str) -> None:
         for shard in self._own.values():
@@ -47,7 +50,7 @@ class HostMemory(PrivateMemory):
                 f"{free / 2**20:,.0f} MiB free. Enlarge it, or open the store with shared_memory=False."
             )
 
-    def add(self, table: Table, contents: Contents) -> None:
+    def add(self, table: Table) -> None:
         block = self._blocks[table.name] = self._host.allocate(sum(table.shard_bytes(server) for server in self._own))
         for server, shard in self._shards.items():
             shape = table.shard_shape(server)
@@ -56,8 +59,6 @@ class HostMemory(PrivateMemory):
                 shard.tensors[table.name] = memory.view(table.dtype).view(shape).detach()
             else:
                 shard.tensors[table.name] = torch.empty(shape, dtype=table.dtype)
-        for server, shard in self._own.items():
-            contents.fill(shard.tensors[table.name], server)
 
     def remove(self, name: str) -> None:
         for shard in self._shards.values():

@@ -8,7 +8,7 @@ import torch
 
 from pcode.distributed.store.shard import HandlerError, Shard
 from pcode.transport.base import Transport
-from pcode.transport.mailbox import Letter, Mailbox
+from pcode.transport.letters import Box, Letter
 from pcode.transport.patience import EAGER_SECONDS, TRANSFER_SECONDS, pause
 
 PUSH, PULL, CONFIRM = "push", "pull", "confirm"
@@ -17,7 +17,7 @@ PUSH, PULL, CONFIRM = "push", "pull", "confirm"
 class Server:
     """A push has no answer. Any other answer reports the client's first failure since the last one."""
 
-    def __init__(self, shard: Shard, mailbox: Mailbox, transport: Transport) -> None:
+    def __init__(self, shard: Shard, mailbox: Box, transport: Transport) -> None:
         self._shard, self._mailbox, self._transport = shard, mailbox, transport
         self._failures: dict[int, str] = {}
         self._stopping = False
@@ -31,9 +31,9 @@ class Server:
     def _run(self) -> None:
         try:
             self._serve()
-        except BaseException:
+        except BaseException as error:
             traceback.print_exc()
-            self._transport.abort(1)
+            self._transport.abort(1, repr(error))
 
     def _serve(self) -> None:
         last_letter = time.monotonic()

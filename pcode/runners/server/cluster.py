@@ -18,6 +18,7 @@ from pcode.runners.server.sparsity import sparse_tensors
 from pcode.runners.server.variables import TURNS, Server, ServerState
 from pcode.runners.server.workers import Workers
 from pcode.runners.signals import Interrupted
+from pcode.transport.base import Transport
 from pcode.transport.launch import SAVE_AND_STOP
 from pcode.transport.patience import SilentRankError, pause
 
@@ -69,22 +70,22 @@ def server_ranks(plan: Plan, size: int) -> list[int]:
     return [COORDINATOR, *range(plan.topology.n + 1, size)]
 
 
-def open_store(plan: Plan, size: int) -> KeyValueStore:
+def open_store(plan: Plan, transport: Transport) -> KeyValueStore:
     """Every pull and push runs a handler on its server, so shared memory would serve nothing."""
-    clients = range(plan.topology.n + 1)
-    return KeyValueStore(server_ranks(plan, size), clients, shared_memory=False, timeout=plan.settings.timeout)
+    servers, clients = server_ranks(plan, transport.size), range(plan.topology.n + 1)
+    return KeyValueStore(servers, clients, shared_memory=False, timeout=plan.settings.timeout, _transport=transport)
 
 
-class MpiCluster(Cluster):
+class RankCluster(Cluster):
     """Rank 0 coordinates and serves, the next n work, and the rest serve."""
 
     is_real = True
 
-    def __init__(self, plan: Plan, size: int, channel: Channel) -> None:
+    def __init__(self, plan: Plan, transport: Transport, channel: Channel) -> None:
         super().__init__(plan)
-        self.servers = server_ranks(plan, size)
+        self.servers, self._transport = server_ranks(plan, transport.size), transport
         self.is_interrupted = False  # by a signal, in a run that has no folder to save to
-        self._others, self._channel, self._is_open = range(1, size), channel, False
+        self._others, self._channel, self._is_open = range(1, transport.size), channel, False
         self._awaited: dict[int, float] = {}  # by rank: since when
 
     def send(self, order: Order) -> None:
@@ -122,7 +123,7 @@ class MpiCluster(Cluster):
                 raise InputError(f"{refusal} (on rank {rank})")
         for rank in self._others:
             self._channel.send(rank, messages.OPEN)
-        store, self._is_open = open_store(self.plan, len(self._others) + 1), True
+        store, self._is_open = open_store(self.plan, self._transport), True
         return store
 
     def _ask(self, rank: int, kind: str, content: Any) -> None:
@@ -155,4 +156,4 @@ class MpiCluster(Cluster):
         if time.monotonic() - since > timeout:
             if self._is_open:
                 self.store.pull(TURNS)  # a worker may itself be waiting, for a server, which this then names
-            raise SilentRankError(f"Rank {rank} did not answer within {timeout:g} s.")
+            raise SilentRankError(f"{self._channel.named(rank)} did not answer within {timeout:g} s.")

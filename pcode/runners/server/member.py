@@ -25,7 +25,8 @@ from pcode.transport.patience import EAGER_SECONDS, SilentRankError, pause
 class Member:
     def __init__(self, plan: Plan, transport: Transport, channel: Channel) -> None:
         self.problem: Problem | None = None
-        self._plan, self._rank, self._size, self._channel = plan, transport.rank, transport.size, channel
+        self._plan, self._transport, self._channel = plan, transport, channel
+        self._rank, self._size = transport.rank, transport.size
         self._is_worker = transport.rank <= plan.topology.n
         self._store: KeyValueStore | None = None
         self._wishes: list[str] = []
@@ -40,7 +41,7 @@ class Member:
             while True:
                 kind, content = self._next_message()
                 if kind == messages.OPEN:
-                    self._store = open_store(self._plan, self._size)
+                    self._store = open_store(self._plan, self._transport)
                     self._server.create_tables(self._store)
                     continue
                 self._channel.send(COORDINATOR, kind, refusal or self._answer(kind, content))
@@ -89,6 +90,6 @@ class Member:
                 self._store.pull(TURNS, [0])
                 asked = time.monotonic()
             elif not self._store and time.monotonic() - start > 2 * timeout:  # it may itself be waiting, for another
-                raise SilentRankError(f"Rank {COORDINATOR} did not begin within {2 * timeout:g} s.")
+                raise SilentRankError(f"{self._channel.named(COORDINATOR)} did not begin within {2 * timeout:g} s.")
             pause(time.monotonic() - start, EAGER_SECONDS if self._is_worker else 0)
         return message[1:]

@@ -1,16 +1,15 @@
 """What the coordinator and the other ranks tell each other. Parameters and gradients go through the store instead."""
 
-import io
-import pickle
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from pcode.transport.environment import current_world
-from pcode.transport.mailbox import Mailbox, PostOffice
+from pcode.transport.base import Transport
+from pcode.transport.connect import open_office
 from pcode.transport.patience import Patience
+from pcode.transport.plain import pack, unpack
 
 COORDINATOR = 0  # its rank; worker i has rank i + 1, and any further ranks serve
 
@@ -42,16 +41,16 @@ class Report:
 
 
 class Channel:
-    """Carries any value, its tensors travelling as raw bytes. Every rank opens this, and closes it."""
+    """Carries plain values, tensors, and objects of these `classes`. Every rank opens this, and closes it."""
 
-    def __init__(self, timeout: float) -> None:
-        self._office = PostOffice(current_world())
-        self._mailbox = Mailbox(self._office, 0, 0, Patience(timeout))
+    def __init__(self, transport: Transport, timeout: float, classes: Sequence[type]) -> None:
+        self._office, self._classes = open_office(transport), classes
+        self._mailbox = self._office.mailbox(0, 0, Patience(timeout))
+        self.named = self._office.named
 
     def send(self, rank: int, kind: str, content: Any = None) -> None:
-        packer = _Packer()
-        packer.dump(content)
-        self._mailbox.send(rank, (kind, packer.file.getvalue()), packer.tensors)
+        packed, tensors = pack(content, self._classes)
+        self._mailbox.send(rank, (kind, packed), tensors)
         self._mailbox.has_sent_all()  # frees the messages that have left
 
     def poll(self) -> tuple[int, str, Any] | None:
@@ -59,32 +58,8 @@ class Channel:
         if not (message := self._mailbox.poll()):
             return None
         kind, packed = message.note
-        return message.sender, kind, _Unpacker(packed, message.tensors.__getitem__).load()
+        return message.sender, kind, unpack(packed, message.tensors, self._classes)
 
     def close(self) -> None:
         self._mailbox.finish_sending()
         self._office.close()
-
-
-class _Packer(pickle.Pickler):
-    def __init__(self) -> None:
-        self.file = io.BytesIO()
-        self.tensors: list[torch.Tensor] = []
-        super().__init__(self.file)
-
-    def persistent_id(self, value: Any) -> int | None:
-        if not isinstance(value, torch.Tensor):
-            return None
-        self.tensors.append(value.detach().cpu().contiguous())
-        return len(self.tensors) - 1
-
-
-class _Unpacker(pickle.Unpickler):
-    """It reads only what another rank of this job has written."""
-
-    def __init__(self, packed: bytes, tensor: Callable[[int], torch.Tensor]) -> None:
-        super().__init__(io.BytesIO(packed))
-        self._tensor = tensor
-
-    def persistent_load(self, number: int) -> torch.Tensor:
-        return self._tensor(number)

@@ -7,17 +7,19 @@ from pathlib import Path
 
 from pcode.build.plan import Plan
 from pcode.errors import InputError, RunError, require
-from pcode.problems.saved_models import Trained
+from pcode.problems.saved_models import Trained, Weights
 from pcode.runners import session, signals
 from pcode.runners.result import Result
 from pcode.runners.runner import Runner
-from pcode.runners.server.cluster import Cluster, MpiCluster
+from pcode.runners.server.cluster import Cluster, RankCluster
 from pcode.runners.server.coordinator import ServerRun
 from pcode.runners.server.member import Member
-from pcode.runners.server.messages import COORDINATOR, Channel
+from pcode.runners.server.messages import COORDINATOR, Channel, Order, Report
+from pcode.runners.server.variables import ServerState, VariableState
 from pcode.runners.watchers import Watcher
 from pcode.runs.recorder import logging_on
 from pcode.transport.base import AgreedError, Transport
+from pcode.transport.gloo_roles import RoleTransport
 from pcode.transport.patience import SilentRankError
 
 
@@ -27,6 +29,11 @@ class Ending:
 
     result: Result | None = None
     error: BaseException | None = None
+
+
+# All that a message may hold besides plain values and tensors.
+RECORDS = (Order, Report, ServerState, VariableState, Ending, Result, Trained, Weights)
+ERRORS = (InputError, AgreedError, RunError, SilentRankError, signals.Interrupted)
 
 
 class ServerRunner(Runner):
@@ -50,17 +57,18 @@ def _session(cluster: Cluster, folder: Path | None, watcher: Watcher, collect: b
 
 def _on_ranks(plan: Plan, transport: Transport, folder: Path | None, watcher: Watcher, collect: bool) -> Result:
     """Every rank returns the result, or raises the coordinator's error. Any other error ends the job."""
-    require(plan.settings.backend == "mpi", "The parameter server's ranks talk through MPI. Leave --backend out.")
-    channel = Channel(plan.settings.timeout)
+    has_letters = plan.settings.backend == "mpi" or isinstance(transport, RoleTransport)
+    require(has_letters, "The parameter server's ranks talk through MPI, unless TF_CONFIG is set. Leave --backend out.")
+    channel = Channel(transport, plan.settings.timeout, RECORDS + ERRORS)
     try:
         if transport.rank == COORDINATOR:
-            ending = _coordinate(MpiCluster(plan, transport.size, channel), folder, watcher, collect)
+            ending = _coordinate(RankCluster(plan, transport, channel), folder, watcher, collect)
         else:
             ending = _take_part(Member(plan, transport, channel), transport.rank)
         channel.close()
     except BaseException as error:
         watcher.failed(error, f"On rank {transport.rank}: {_in_words(error)}")
-        transport.abort(2 if isinstance(error, InputError) else 1)
+        transport.abort(2 if isinstance(error, InputError) else 1, _in_words(error))
         raise
     if ending.error:
         raise ending.error
@@ -68,7 +76,7 @@ def _on_ranks(plan: Plan, transport: Transport, folder: Path | None, watcher: Wa
     return ending.result
 
 
-def _coordinate(cluster: MpiCluster, folder: Path | None, watcher: Watcher, collect: bool) -> Ending:
+def _coordinate(cluster: RankCluster, folder: Path | None, watcher: Watcher, collect: bool) -> Ending:
     with signals.deferred(lambda: setattr(cluster, "is_interrupted", True)):
         try:
             result = _session(cluster, folder, watcher, collect)
