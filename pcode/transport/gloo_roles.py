@@ -15,7 +15,9 @@ from pcode.transport.rendezvous import Rendezvous
 from pcode.transport.roles import WAIT_FOR_ROLES, Roles
 
 CHANNELS = 100  # of each office
-POLL_SECONDS = 0.001  # a poll waits a little, since one that spun would keep the GIL from the links' threads
+POLL_SECONDS = (
+    0.05  # a poll waits this long for a letter, since one that spun would keep the GIL from the links' threads
+)
 
 
 class RoleTransport(Transport):

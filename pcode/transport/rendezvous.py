@@ -9,6 +9,7 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
+import torch
 import torch.distributed as dist
 
 from pcode.errors import InputError, require
@@ -18,6 +19,7 @@ from pcode.transport.roles import Roles
 
 STEP_SECONDS = 30.0  # for what follows once all have come, and needs no time of its own
 POLL_SECONDS = 0.05
+USES_LIBUV = torch.__version__ >= "2.8"  # in older versions that server may refuse a socket that is bound already
 
 
 class Rendezvous:
@@ -29,6 +31,7 @@ class Rendezvous:
         self._step = min(max(timeout, 5), STEP_SECONDS)
         self._terms = {name: json.dumps(value, sort_keys=True, default=str) for name, value in roles.terms.items()}
         self._store: Any = None
+        self._theirs: dict[str, str] = {}  # the terms of rank 0
         self._is_given_up = threading.Event()
 
     def form_group(self) -> Any:
@@ -87,7 +90,7 @@ class Rendezvous:
         """Left to bind by itself, the store would listen on every interface."""
         host, port = self._roles.meeting_point
         listener = self._bound(host, port)
-        self._store = self._connect(self.ip, is_master=True, master_listen_fd=listener.detach())
+        self._store = self._connect(self.ip, is_master=True, master_listen_fd=listener.detach(), use_libuv=USES_LIBUV)
         self._store.set("terms", json.dumps(self._terms))
 
     def _bound(self, host: str, port: int) -> socket.socket:

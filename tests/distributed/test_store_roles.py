@@ -215,7 +215,8 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("fault", [pytest.param(name, marks=pytest.mark.slow) for name in FAULTS])
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_ends_every_role_and_is_named(config, fault):
     with processes(config.parent) as start:
         timeout = 1 if fault == "SIGSTOP" else None

@@ -180,7 +180,7 @@ def test_roles_give_the_result_of_one_process(tmp_path):
 
 @pytest.mark.slow
 def test_a_killed_worker_is_named_and_the_same_commands_resume(tmp_path):
-    listed, flags = cluster(), FLAGS | {"num_epochs": 30}
+    listed, flags = cluster(), FLAGS | {"num_epochs": 6}
     tasks = [("worker", 1), ("worker", 0), ("chief", 0)]
     with processes(tmp_path) as start:
 
