@@ -1,6 +1,7 @@
 """Roles find each other at rank 0's port, in any order, and form a gloo group."""
 
 import json
+import os
 import socket
 import threading
 import time
@@ -102,7 +103,7 @@ class Rendezvous:
             return socket.create_server((ip, port), family=socket.AF_INET6 if ":" in ip else socket.AF_INET)
         except OSError as error:
             raise InputError(
-                f"{own} cannot listen at {Address(host, port) if port else host}: {error.strerror.partition(' (')[0]}. "
+                f"{own} cannot listen at {Address(host, port) if port else host}: {os.strerror(error.errno or 0)}. "
                 "Start it once, on the machine that has this address, and list a free port."
             ) from None
 
