@@ -55,7 +55,7 @@ figures:
     facet: problem_seed
     <<: &steps {kind: finals, x: n_nodes, y: counted_steps, xscale: log, yscale: log}
   relay-sgd-gossip:
-    title: Plain gossip on a ring, as the nodes' problems grow unlike
+    title: Plain gossip on a ring, by the heterogeneity ζ² of the data
     method: ["gossip, ζ² = 0", "gossip, ζ² = 0.01", "gossip, ζ² = 0.1"]
     <<: *steps
 

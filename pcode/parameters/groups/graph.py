@@ -20,7 +20,7 @@ class GraphFlags(Group):
     """Graph"""
 
     n_nodes: Annotated[Count, Field(le=MOST_NODES)] = flag(
-        1, "Nodes in the graph. A graph file or matrix sets it by itself.", aliases=("n_mpi_process",)
+        1, "Nodes in the graph. A graph file, a matrix or TF_CONFIG sets it by itself.", aliases=("n_mpi_process",)
     )
     graph_topology: FilePath = part_flag("complete", "A graph's name (see `pcode list`), or a file.")
     er_p: Annotated[Fraction, Field(gt=0)] = part_flag(0.5, "Link probability of the random graph.")
