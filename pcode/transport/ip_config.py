@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pcode.errors import InputError, require
-from pcode.textfile import read_text, split_cells
+from pcode.tables.lines import lines_of
+from pcode.textfile import read_text
 from pcode.transport.addresses import Address, checked_address, ip_of, is_loopback, split_port
 
 DEFAULT_PORT = "30050"
@@ -23,7 +24,7 @@ def read_ip_config(path: Path, servers_per_machine: int = 1) -> list[Machine]:
     """`servers_per_machine` is for the lines that do not say."""
     text = read_text(path, MOST_BYTES)
     raw, machines, counts = text.split("\n"), list[Machine](), []
-    for line in split_cells(text, path):
+    for line in lines_of(text):
         place = f"{path}, line {line.number}"
         has_gap = re.match(r'[^#]*[,;][\s"]*[,;][\s"]*\w', raw[line.number - 1])
         require(not has_gap, f"{place}: a cell is empty. Expected {_FORMS}.")

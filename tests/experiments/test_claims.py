@@ -145,6 +145,12 @@ def test_each_side_is_tuned_for_the_budget():
     assert measures(runs, than=B, ratio_at_most=1) == [6 / 1]
 
 
+def test_an_error_of_exactly_0_is_clearly_below_a_rival_whose_seeds_differ_much():
+    ends = {"A": (0, 0, 2e-17), "B": (3e-7, 1e-6, 3e-6)}
+    runs = [run(name, [9, end], seed=seed) for name, own in ends.items() for seed, end in enumerate(own)]
+    assert verdict(runs, than=B, ratio_at_most=0.01).word == HOLDS
+
+
 def test_tuning_goes_by_the_mean_of_all_seeds():
     runs = [
         run("A", [9, loss], seed=seed, lr=lr) for lr, own in ((1, (1, 8)), (2, (3, 4))) for seed, loss in enumerate(own)

@@ -107,7 +107,8 @@ class _Judge:
             measure, sides = other - value, (seeds + claim.bound, theirs)
         else:
             measure, sides = value / other if other > 0 else math.inf, (seeds, claim.bound * theirs)
-            sides = (np.log(sides[0]), np.log(sides[1])) if min(seeds.min(), theirs.min()) > 0 else sides
+            if min(seeds.min(), theirs.min()) >= 0 and (least := math.ulp(1) * max(value, other)):
+                sides = (np.log(sides[0] + least), np.log(sides[1] + least))  # an exact 0 counts as a rounding error
         is_clear = not math.isfinite(other) or differ(*sides)
         return Case(name, value, other, measure, LEVEL if not is_clear else HOLDS if measure <= claim.bound else FAILS)
 
