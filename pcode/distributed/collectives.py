@@ -21,10 +21,12 @@ _SUMMABLE = (Number, torch.Tensor, np.ndarray, np.generic)
 
 
 def rank() -> int:
+    """The number of this process, from 0. Without a launcher it is 0."""
     return current_world().rank
 
 
 def world_size() -> int:
+    """How many processes the launcher started. Without one it is 1."""
     return current_world().size
 
 

@@ -39,6 +39,9 @@ class Network:
     """The only way for nodes to learn of each other. Arguments and results hold the rows of this process's nodes.
 
     Every process must make the same calls in the same order.
+
+    n: the number of nodes in the whole graph.
+    nodes: the numbers of this process's nodes, one for each row.
     """
 
     def __init__(

@@ -35,6 +35,7 @@ def format_table(table: pd.DataFrame, form: str = "markdown", *, math: bool = Fa
 
 
 def print_table(table: pd.DataFrame, title: str | None = None) -> None:
+    """Print a table. One that is wider than the terminal is split into blocks of columns, so that no digit is cut."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
