@@ -5,7 +5,7 @@ BIN := .venv/bin
 # The tests start hundreds of processes, each of which would otherwise compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-docs test-slow test-gpu test-lowest lint docs pin bench bench-gpu
+.PHONY: demo check test test-docs test-slow test-gpu test-lowest lint docs site pin bench bench-gpu
 
 demo: .venv/installed
 	$(BIN)/pcode sweep configs/quickstart.yaml --out runs/quickstart --jobs 2
@@ -36,6 +36,13 @@ docs: .venv/installed
 	$(BIN)/python -c "from pcode.parameters.command_line import reference_page as p; print(p(), end='')" > docs/flags.md
 	$(BIN)/python -m pcode.cli.catalogue > docs/algorithms.md
 
+# The folders start empty, so that no page outlives its file and no warning hides in a cache.
+site: .venv/installed-for-site
+	rm -rf build/site build/site-work
+	mkdir -p build/site-work/pages
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir website --doctree-dir build/site-work/doctrees build/site-work/pages build/site
+	@echo "Open build/site/index.html"
+
 pin: .venv/installed
 	$(BIN)/python tests/test_public_surface.py
 
@@ -59,6 +66,10 @@ bench-gpu: .venv/installed
 
 .venv/installed-for-examples: .venv/installed requirements-examples.txt
 	$(BIN)/pip install --quiet -r requirements.txt -r requirements-examples.txt
+	touch $@
+
+.venv/installed-for-site: .venv/installed requirements-docs.txt
+	$(BIN)/pip install --quiet -r requirements.txt -r requirements-docs.txt
 	touch $@
 
 # The tuner of release 0.1.0, which the benchmarks run beside this one.
