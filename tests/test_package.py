@@ -1,13 +1,15 @@
 """The package as pip installs it, away from any checkout. Its dependencies are those of the running environment."""
 
+import json
 import os
 import re
 import shlex
-import shutil
 import site
 import subprocess
 import sys
+import tomllib
 import venv
+from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
@@ -31,11 +33,9 @@ def call(*command, status=0, **options):
 def repository(tmp_path_factory):
     """The working tree as a commit, so that changes not yet committed are tested too."""
     folder = tmp_path_factory.mktemp("repository")
-    for name in call("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).split("\0"):
-        if (ROOT / name).is_file():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, folder / name)
-    for step in ("init", "add --all", "-c user.name=test -c user.email=test@example.com commit --no-gpg-sign -m all"):
+    call("git", "init", cwd=folder)
+    call("git", "--git-dir", folder / ".git", "--work-tree", ROOT, "add", "--all", cwd=ROOT)
+    for step in ("-c user.name=test -c user.email=test@example.com commit --no-gpg-sign -m all", "reset --hard"):
         call("git", *step.split(), cwd=folder)
     return folder
 
@@ -65,12 +65,36 @@ def pcode(prefix, tmp_path):
     return pcode
 
 
-def test_it_holds_every_module_and_config(prefix, repository, tmp_path):
+def test_it_holds_every_module_config_and_graph(prefix, repository, tmp_path):
     found = call(prefix / "bin/python", "-c", "import pcode; print(pcode.__path__[0])", cwd=tmp_path, env=bare())
     package = Path(found.strip())
     assert package.is_relative_to(prefix)
-    for source, installed in ((repository / "pcode", package), (repository / "configs", package / "configs")):
-        assert all((installed / path.relative_to(source)).exists() for path in source.rglob("*"))
+    for name, installed in {
+        "pcode": package,
+        "configs": package / "configs",
+        "topologies": package / "topologies",
+    }.items():
+        files = [path.relative_to(repository / name) for path in (repository / name).rglob("*")]
+        assert files and [file for file in files if not (installed / file).exists()] == []
+
+
+def test_a_tiny_comparison_ranks_the_methods(pcode: Callable[..., str], tmp_path: Path) -> None:
+    flags = {name: value for name, value in SMALL.items() if name != "lr"}
+    pcode("compare", "D-PSGD", "GNSD", *words(flags), "--trials", 4, "--seeds", "1,2", "--jobs", 1, "--out", "two")
+    assert (tmp_path / "two/report.html").is_file()
+    ranked = [line.split("&")[0].strip() for line in (tmp_path / "two/ranking.tex").read_text().splitlines()]
+    assert {"D-PSGD", "GNSD"} <= set(ranked)
+
+
+def test_a_run_on_a_packaged_graph_records_where_its_code_came_from(
+    pcode: Callable[..., str], prefix: Path, repository: Path, tmp_path: Path
+) -> None:
+    pcode(*words(SMALL | {"graph_topology": "topologies/petersen.gml", "n_nodes": 10}), "--out", "run")
+    record = json.loads((tmp_path / "run/run.json").read_text())
+    version = tomllib.loads((repository / "pyproject.toml").read_text())["project"]["version"]
+    assert record["versions"]["pcode-gossip"] == version
+    is_from_wheel = any(prefix.glob("*.whl"))
+    assert record["git_commit"] == (None if is_from_wheel else call("git", "rev-parse", "HEAD", cwd=repository).strip())
 
 
 def test_every_example_that_it_prints_works(pcode, tmp_path):
