@@ -2,14 +2,26 @@ PYTHON ?= python3
 PYTHON_FOR_PEERS ?= python3.13
 WORKERS ?= 2
 BIN := .venv/bin
+# Reference values, the public surface, the flags, and the manual's links and generated pages.
+QUICK_TESTS := $(wildcard tests/optim/test_*_reference.py) tests/optim/test_peers.py \
+	tests/optim/test_refusals_and_declarations.py tests/network/test_network_reference.py \
+	tests/compression/test_golden_compressors.py tests/topology/test_golden_graphs.py \
+	tests/test_public_surface.py tests/parameters/test_flags.py tests/test_manual.py
 # The tests start hundreds of processes, each of which would otherwise compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo check test test-docs test-slow test-gpu test-lowest lint docs site pin bench bench-gpu
+.PHONY: demo check test test-quick test-docs test-slow test-gpu test-lowest lint docs site pin bench bench-gpu
 
 demo: .venv/installed
 	$(BIN)/pcode sweep configs/quickstart.yaml --out runs/quickstart --jobs 2
 	$(BIN)/pcode plot runs/quickstart --x iteration,bits_transmitted --y train_loss -o runs/quickstart/loss.png
+
+# One core lints while the other tests.
+check: .venv/installed-for-tests
+	$(MAKE) --no-print-directory --jobs 2 --keep-going --output-sync --old-file $< lint test-quick
+
+test-quick: .venv/installed-for-tests
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet $(QUICK_TESTS)
 
 test: .venv/installed-for-tests
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
