@@ -66,7 +66,8 @@ def markdown(docstring: str) -> str:
     blocks = []
     for paragraph in re.split(r"\n\s*\n", docstring):
         text, prompt, example = paragraph.partition(">>> ")
-        if text.startswith("    "):
+        # A rule loses its indentation if no prose follows it in the docstring.
+        if text.startswith("    ") or ("←" in text and not text.rstrip().endswith((".", ":", ","))):
             blocks.append(fenced(textwrap.dedent(paragraph), "text"))
             continue
         blocks += [prose(text)] * bool(text) + [fenced(prompt + example, "pycon")] * bool(prompt)
@@ -96,7 +97,8 @@ def signature(function: Any) -> str:
     arguments = re.sub(r"^(self|cls)\b(, /)?(, )?", "", ast.unparse(tree.args))
     if tree.returns is None or tree.name == "__init__":
         return f"({arguments})"
-    return f"({arguments}) -> {ast.unparse(tree.returns)}"
+    result = tree.returns.value if isinstance(tree.returns, ast.Constant) else ast.unparse(tree.returns)
+    return f"({arguments}) -> {result}"
 
 
 def directive(kind: str, heading: str, body: str, *options: str) -> str:
