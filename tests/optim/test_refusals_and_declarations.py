@@ -74,8 +74,13 @@ def test_declarations_and_a_lone_node(name):
     assert method.sends and method.exact is not None and is_built_in(method)
     assert set(method.search_space) <= {"lr", *pcode.algorithms.settings_of(name)}
     alone = {"A": RING6["A"][:1], "b": RING6["b"][:1], "W": [[1.0]]}
+    if name == "gossip_learning":
+        with pytest.raises(pcode.InputError, match="Raise --n_nodes"):
+            after(7, alone, optimizer=name)
+        return
     for example in method.examples:
-        flags = {key: value for key, value in example.items() if key != "graph_topology"}
+        # The model is a single tensor, which cannot be cut into fragments.
+        flags = {key: value for key, value in example.items() if key not in ("graph_topology", "fragments")}
         run = after(7, alone, optimizer=name, **flags)
         assert run.total_bits() == 0 and run.x.isfinite().all() and run.x.any()
 
