@@ -112,9 +112,8 @@ def redirect(app: Sphinx, tree: nodes.document) -> None:
             continue
         path, anchor = target_of(link["reftarget"], page), urlsplit(link["reftarget"]).fragment
         if path is None:
-            if link.get("myst_link_uri"):
-                logger.warning("The link to %s leads nowhere", link["reftarget"], location=link)
-        elif line := re.match(r"L(\d+)", anchor):
+            continue  # MyST warns of it
+        if line := re.match(r"L(\d+)", anchor):
             address = f"{app.builder.get_relative_uri(page, page_of(path))}#line-{line[1]}"
             link.replace_self(nodes.reference("", "", *link.children, refuri=address, internal=True))
         else:
