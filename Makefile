@@ -2,11 +2,11 @@ PYTHON ?= python3
 PYTHON_FOR_PEERS ?= python3.13
 WORKERS ?= 2
 BIN := .venv/bin
-# Reference values, the public surface, the flags, and the manual's links and generated pages.
-QUICK_TESTS := $(wildcard tests/optim/test_*_reference.py) tests/optim/test_peers.py \
+# Reference values, the public surface, and the manual's links and generated pages.
+QUICK_TESTS := tests/optim/test_core_reference.py tests/optim/test_rivals_reference.py tests/optim/test_peers.py \
 	tests/optim/test_refusals_and_declarations.py tests/network/test_network_reference.py \
 	tests/compression/test_golden_compressors.py tests/topology/test_golden_graphs.py \
-	tests/test_public_surface.py tests/parameters/test_flags.py tests/test_manual.py
+	tests/test_public_surface.py tests/test_manual.py tests/parameters/test_flags.py::test_the_flag_reference_is_current
 # The tests start hundreds of processes, each of which would otherwise compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
