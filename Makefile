@@ -2,14 +2,26 @@ PYTHON ?= python3
 PYTHON_FOR_PEERS ?= python3.13
 WORKERS ?= 2
 BIN := .venv/bin
+# Reference values, the public surface, and the manual's links and generated pages.
+QUICK_TESTS := tests/optim/test_core_reference.py tests/optim/test_rivals_reference.py tests/optim/test_peers.py \
+	tests/optim/test_refusals_and_declarations.py tests/network/test_network_reference.py \
+	tests/compression/test_golden_compressors.py tests/topology/test_golden_graphs.py \
+	tests/test_public_surface.py tests/test_manual.py tests/parameters/test_flags.py::test_the_flag_reference_is_current
 # The tests start hundreds of processes, each of which would otherwise compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-docs test-slow test-gpu test-lowest lint docs pin bench bench-gpu
+.PHONY: demo check test test-quick test-docs test-slow test-gpu test-lowest lint docs site pin bench bench-gpu
 
 demo: .venv/installed
 	$(BIN)/pcode sweep configs/quickstart.yaml --out runs/quickstart --jobs 2
 	$(BIN)/pcode plot runs/quickstart --x iteration,bits_transmitted --y train_loss -o runs/quickstart/loss.png
+
+# One core lints while the other tests.
+check: .venv/installed-for-tests
+	$(MAKE) --no-print-directory --jobs 2 --keep-going --output-sync --old-file $< lint test-quick
+
+test-quick: .venv/installed-for-tests
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet $(QUICK_TESTS)
 
 test: .venv/installed-for-tests
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
@@ -36,6 +48,13 @@ docs: .venv/installed
 	$(BIN)/python -c "from pcode.parameters.command_line import reference_page as p; print(p(), end='')" > docs/flags.md
 	$(BIN)/python -m pcode.cli.catalogue > docs/algorithms.md
 
+# The folders start empty, so that no page outlives its file and no warning hides in a cache.
+site: .venv/installed-for-site
+	rm -rf build/site build/site-work
+	mkdir -p build/site-work/pages
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir website --doctree-dir build/site-work/doctrees build/site-work/pages build/site
+	@echo "Open build/site/index.html"
+
 pin: .venv/installed
 	$(BIN)/python tests/test_public_surface.py
 
@@ -59,6 +78,10 @@ bench-gpu: .venv/installed
 
 .venv/installed-for-examples: .venv/installed requirements-examples.txt
 	$(BIN)/pip install --quiet -r requirements.txt -r requirements-examples.txt
+	touch $@
+
+.venv/installed-for-site: .venv/installed requirements-docs.txt
+	$(BIN)/pip install --quiet -r requirements.txt -r requirements-docs.txt
 	touch $@
 
 # The tuner of release 0.1.0, which the benchmarks run beside this one.
