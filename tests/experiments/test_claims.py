@@ -54,7 +54,7 @@ def test_a_ratio_is_taken_on_each_problem_and_must_hold_on_all():
     runs = [run("A", [9, 1], split="random"), run("B", [9, 2], split="random"), run("A", [9, 8]), run("B", [9, 4])]
     found = verdict(runs, than=B, ratio_at_most=1)
     assert [case.measure for case in found.cases] == [0.5, 2] and found.word == FAILS
-    assert "Met in 1 of 2" in found.evidence and "partition_data=sorted): 8 against 4, a ratio of 2" in found.evidence
+    assert "Holds in 1 of 2" in found.evidence and "partition_data=sorted): 8 against 4, a ratio of 2" in found.evidence
     assert verdict(runs, than=B, where={"partition_data": "random"}, ratio_at_most=1).word == HOLDS
 
 

@@ -31,6 +31,7 @@ def test_iterates(case):
 
 def test_the_catalogue_claims_only_checks_that_are_made():
     checked = {case["flags"]["optimizer"] for case in AGREEING} | {"prox_dasa", "mudag"}
+    checked |= set(golden("networks")["agrees_with"])
     for name in ("core", "rivals"):
         checked |= {case["flags"]["optimizer"] for case in golden(name)["cases"] if case["source"] == "reference code"}
     assert CHECKED_AGAINST["authors"] | CHECKED_AGAINST["third party"] == checked

@@ -52,7 +52,7 @@ def check(claim: Claim, table: pd.DataFrame, per: Sequence[str], tuned_by: str |
     worst = max((case for case in cases if case.word == word), key=lambda case: np.nan_to_num(case.measure, nan=1e308))
     evidence = f"{worst.name}: {_compared(claim, worst)}; the bound is {claim.bound:g}."
     if len(cases) > 1:
-        evidence = f"Met in {words.count(HOLDS)} of {len(cases)} cases. The worst is {evidence}"
+        evidence = f"Holds in {words.count(HOLDS)} of {len(cases)} cases. The worst is {evidence}"
     remarks = {LEVEL: " The seeds cannot tell it from the bound.", EMPTY: " Nodes that never communicate meet it too."}
     return Verdict(claim, word, evidence + remarks.get(word, ""), cases)
 
