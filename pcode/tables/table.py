@@ -309,7 +309,7 @@ def _binary_lines(path: Path) -> dict[int, str]:
             rows = [list(frame.columns), *frame.astype(object).itertuples(index=False)]
         else:
             with pd.ExcelFile(path, engine=package) as book:
-                rows = list(book.parse(0, header=None, dtype=object, na_filter=False).itertuples(index=False))
+                rows = list(pd.read_excel(book, header=None, dtype=object, na_filter=False).itertuples(index=False))
                 if len(book.sheet_names) > 1:
                     log.warning("Of the sheets of %s, only the first is read: %s.", path, book.sheet_names[0])
     except ImportError:

@@ -30,7 +30,8 @@ NO_TUNING = {"lr": 0.01, "gossip_rounds": 2} | dict.fromkeys(
 )
 SMALLER = {
     "base-k": {"n_nodes": 6, "num_train_samples": 6},
-    "relay-sgd": {"problem_seed": 0},
+    # A start so near the optimum that the steps to reach it can be counted.
+    "relay-sgd": {"problem_seed": 0, "r0": 1e-4, "target_value": 1e-30},
 }
 WRITERS = {
     "mnist": data_files.write_mnist,

@@ -130,4 +130,5 @@ def test_runs_and_sweeps_in_one_process_need_nothing_of_posix(tmp_path):
     ended = subprocess.run(command, cwd=tmp_path, env=environment(), capture_output=True, text=True, check=False)
     assert ended.returncode == 0, ended.stderr
     assert "cannot start processes on this system" in ended.stdout
-    assert not [line for line in ended.stderr.splitlines() if "EncodingWarning" in line and "/pcode/" in line]
+    package = str(Path(pcode.__file__).parent)
+    assert not [line for line in ended.stderr.splitlines() if "EncodingWarning" in line and line.startswith(package)]
