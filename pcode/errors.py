@@ -50,10 +50,13 @@ def did_you_mean(word: str, known: Iterable[str], prefix: str = "") -> str:
 
     >>> did_you_mean("rign", ["ring", "torus"])
     ' Did you mean ring?'
+    >>> did_you_mean("bits", ["bias", "bits_transmitted"])
+    ' Did you mean bits_transmitted?'
     """
     by_lower_case = {name.lower(): name for name in known}
     word = word.lower().replace("-", "_")
-    close = difflib.get_close_matches(word, by_lower_case, n=1, cutoff=0.65)
+    longer = [name for name in by_lower_case if name.startswith(f"{word}_")]
+    close = difflib.get_close_matches(word, by_lower_case, n=1, cutoff=0.8 if longer else 0.65) or longer[:2]
     if not close and len(word) >= 3:
         close = sorted((name for name in by_lower_case if word.replace("_", "") in name.replace("_", "")), key=len)[:2]
     return f" Did you mean {' or '.join(prefix + by_lower_case[name] for name in close)}?" if close else ""

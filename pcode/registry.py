@@ -128,7 +128,8 @@ class Registry(Generic[Part]):
             return found
         hint = did_you_mean(name, [*self, *(other for others in self._also.values() for other in others)])
         problem = "is neither a known name nor a file" if self._choose_reader else "is unknown"
-        raise InputError(f"--{self.flag} {name} {problem}.{hint} Choose from: {', '.join(self)}.")
+        own = " For your own, add --plugin FILE.py." * (self.flag == "optimizer")
+        raise InputError(f"--{self.flag} {name} {problem}.{hint} Choose from: {', '.join(self)}.{own}")
 
 
 def _loosely(name: str) -> str:

@@ -88,7 +88,7 @@ class Run(ABC):
         """The flag that allows no further step. Every rank must ask."""
         settings, clock, churn = self.plan.settings, self.network.clock, self.network.churn
         if self.step >= self.timeline.steps:
-            return "num_epochs" if settings.stop_criteria == "epoch" else "num_iterations"
+            return settings.length_flag
         if settings.max_bits and self.total_bits() >= settings.max_bits:
             return "max_bits"
         if settings.max_simulated_time and clock and clock.reading >= settings.max_simulated_time:

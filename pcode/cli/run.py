@@ -13,6 +13,7 @@ from pcode.cli.parser import importing_torch
 from pcode.errors import InputError, require
 from pcode.parameters.command_line import help_of, help_text, parse_flags
 from pcode.parameters.settings import FLAGS, Flag
+from pcode.registry import is_built_in
 from pcode.transport.environment import current_world
 
 
@@ -73,7 +74,9 @@ def _help(arguments: list[str]) -> str:
     for key, argument in algorithms.settings_of(name).items():
         flag = FLAGS.get(key) or Flag(key, "", None, "", (), "result", None, ())
         default = flag.default if argument.default is argument.empty else argument.default
-        described.append(help_of(replace(flag, default=default, meaning=meanings.get(key) or flag.meaning)))
+        # A user's field with a default of its own only shares its name with pcode's flag.
+        is_ours = is_built_in(algorithms[name]) or argument.default is argument.empty
+        described.append(help_of(replace(flag, default=default, meaning=meanings.get(key) or flag.meaning * is_ours)))
     return "\n\n".join([*lines, "\n".join(["Its flags, besides those of `pcode --help`:", *described])])
 
 

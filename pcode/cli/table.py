@@ -31,7 +31,10 @@ def main(arguments: list[str]) -> int:
     require(
         set(kinds) - {"tail"} or not options.metric, "--metric needs a --target. Choose final values with --columns."
     )
-    require(not (options.columns and (options.fit or options.rank)), "That table has one score. Name it with --metric.")
+    require(
+        not (options.columns and (options.fit or options.rank)),
+        "With --rank or --fit the table has one score. Name it with --metric, and leave out --columns.",
+    )
     require(not options.math or str(options.out).endswith(".tex"), "--math acts on LaTeX. Add -o FILE.tex.")
 
     from pcode import plots

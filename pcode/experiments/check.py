@@ -5,15 +5,16 @@ import tempfile
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 
-from pcode.build.assemble import assemble
+from pcode.build.assemble import Run, assemble
 from pcode.build.devices import hardware_for
 from pcode.build.plan import Plan, make_plan
 from pcode.build.plugins import load_plugins
 from pcode.errors import InputError, console
 from pcode.optim import algorithms
-from pcode.optim.base import steps_in_lockstep
+from pcode.optim.base import Algorithm, steps_in_lockstep
 from pcode.parameters.reading import as_list
 from pcode.rows import Rows, even_blocks
 from pcode.runners.api import run
@@ -48,7 +49,8 @@ def check_algorithm(name: str, **flags: Any) -> None:
 
     - lowers the loss, and brings the same result however often it is evaluated;
     - ends bit for bit where an unbroken run does, after a checkpoint;
-    - gives the same bits with its nodes divided among 3 or 7 ranks, so that no node reads another's row;
+    - gives the same bits, and the same values of `measured`, with its nodes divided among 3 or 7 ranks, so that no node
+      reads another's row;
     - is charged exactly the bytes that pass between those ranks.
 
     `flags` are those it needs to work; without any, its `examples` are checked. Threads stand in for the ranks.
@@ -66,19 +68,25 @@ def check_algorithm(name: str, **flags: Any) -> None:
             plan = make_plan(values)
             if steps_in_lockstep(name):
                 _check_on_ranks(plan)
+                _check_measured(plan)
     finally:
         console.setLevel(level)
 
 
 def take_steps(plan: Plan, transport: Transport, steps: int = STEPS_ON_RANKS) -> tuple[Rows, int]:
     """This rank's rows and bits after some steps, with no message but the algorithm's own."""
-    hardware = hardware_for(plan.settings, even_blocks(plan.topology.n, transport.size)[transport.rank])
-    with torch.no_grad():
-        live = assemble(plan, transport, hardware)
-        for _ in range(steps):
-            live.advance()
-        live.network.settle()
+    live = _after(steps, plan, transport)
     return live.x, int(live.network.meter.bits.sum())
+
+
+@torch.no_grad()
+def _after(steps: int, plan: Plan, transport: Transport) -> Run:
+    hardware = hardware_for(plan.settings, even_blocks(plan.topology.n, transport.size)[transport.rank])
+    live = assemble(plan, transport, hardware)
+    for _ in range(steps):
+        live.advance()
+    live.network.settle()
+    return live
 
 
 def _check_in_one_process(values: Mapping[str, Any]) -> None:
@@ -118,6 +126,26 @@ def _check_on_ranks(plan: Plan) -> None:
                 f"{name} gives another result on {size} ranks. A node may learn of others only through the network.",
             )
     _expect(list(counted) == [8 * each for each in sent], f"{name} is charged {counted} bits for {sent} bytes.")
+
+
+def _check_measured(plan: Plan) -> None:
+    @torch.no_grad()
+    def measure(transport: Transport) -> dict[str, Any]:
+        return _after(STEPS_ON_RANKS, plan, transport).columns()
+
+    if plan.form.measured is Algorithm.measured:
+        return
+    size = min(3, plan.topology.n)
+    with Workers().running():
+        alone, divided = measure(Transport()), on_threads(size, measure)
+    for column, values in alone.items():
+        parts = [each[column] for each in divided]
+        found = np.concatenate(parts) if np.ndim(values) else parts[0]
+        _expect(
+            np.allclose(found, values, rtol=1e-5, atol=1e-12, equal_nan=True),
+            f"{plan.settings.optimizer} measures another {column} on {size} ranks. A rank holds only its own nodes' "
+            "rows, so give a value for each node, and take a mean over the nodes with network.average.",
+        )
 
 
 def _are_equal(one: torch.Tensor | None, other: torch.Tensor | None) -> bool:

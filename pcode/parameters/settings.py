@@ -65,6 +65,10 @@ class Settings(
         return {name: value for name in LIMITS if (value := getattr(self, name))}
 
     @property
+    def length_flag(self) -> str:
+        return "num_epochs" if self.stop_criteria == "epoch" else "num_iterations"
+
+    @property
     def budget_column(self) -> str:
         """What the length of a run is counted in, when runs are compared."""
         return next((LIMITS[name] for name in self.limits), "iteration")

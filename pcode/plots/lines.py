@@ -86,9 +86,14 @@ def curves(
             limits = read_limits(xlim, "xlim", x_scales[axis]), read_limits(ylim, "ylim", y_scales[metric])
             view = _View(axis, metric, x_scales[axis], y_scales[metric], *limits, slope, fit)
             view.draw(alike, [group for _, group in groups], look_of)
-        sheet.legend = _legend(all_series, look_of, view.laws) | view.guide
+        drawn = [each for each in all_series if any(_has_mark(run, ys) for run in each.runs)]
+        sheet.legend = _legend(drawn, look_of, view.laws) | view.guide
         sheet.explain_ends({run.status for run in runs})
     return sheet.figure
+
+
+def _has_mark(run: Run, metrics: list[str]) -> bool:
+    return run.status != "finished" or any(not np.isnan(run[name]).all() for name in metrics)
 
 
 def _legend(all_series: list[Series], look_of: dict[str, Look], laws: dict[str, list[Law]]) -> dict[str, Artist]:
@@ -141,7 +146,7 @@ class _View:
         return run[self.x][shown], run[self.y][shown]
 
     def _finished(self, panel: Axes, series: Series, look: Look, stagger: float) -> Curve | None:
-        if series.finished and self.x_scale.name == "log" and _is_silent(series, self.x):
+        if series.finished and _is_silent(series, self.x):
             style = {"color": look.color, "linestyle": look.linestyle, "label": literal(series.label)}
             panel.axhline(series.final(self.y), **style)  # it spends nothing, so it ends there at any budget
             return None

@@ -152,15 +152,10 @@ class Ranking:
                 verdict += ["no better than silence"] * self._is_matched_by_silence(each, group)
             elif not each.is_whole:
                 verdict += [trouble(each.series.runs) or ("no score" if self.target is None else "missed the target")]
-            tuned = (
-                {**tuned, "status": "", "edges": ()}
-                if each.series.is_control and tuned.get("status") != "tuned"
-                else tuned
-            )
-            remarks = [
-                *([tuned["status"]] if tuned.get("status") in ("search failed", "as set") else []),
-                *tuned.get("edges", ()),
-            ]
+            status = tuned.get("status")
+            remarks = [*[status] * (status in ("search failed", "as set")), *tuned.get("edges", ())]
+            if each.series.is_control and status != "tuned":
+                remarks = ["no learning rate helps"] * (status == "search failed")
             yield {
                 "rank": rank,
                 **spreads({self.column: self._sign * each.seeds}),

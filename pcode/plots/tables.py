@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pcode.errors import InputError, require
+from pcode.parameters.settings import LIMITS
 from pcode.plots.columns import (
     AXES,
     Names,
@@ -36,7 +37,9 @@ def summary(frame: pd.DataFrame, metrics: Names | None = None, *, tail: float | 
         require_measures(frame, names)
     all_series = gather(frame)
     rows = [spreads({name: each.finals(name, None if name in AXES else tail) for name in names}) for each in all_series]
-    return tabulated(frame, all_series, rows, names)
+    # The least spent of a shared budget is only the smallest overshoot, and so no winner.
+    budgets = [LIMITS[flag] for flag in LIMITS if flag in frame and frame[flag].nunique() == 1 and frame[flag].any()]
+    return tabulated(frame, all_series, rows, [name for name in names if name not in budgets])
 
 
 def rates(frame: pd.DataFrame, metric: str, x: str = "iteration", law: str = "power") -> pd.DataFrame:

@@ -153,7 +153,8 @@ class _Session:
         with signals.deferred(loop.ask_to_stop) if self._folder or self._transport.size > 1 else nullcontext():
             loop.train(outputs, watchers)
             if run.outcome is None:
-                how = f" Go on with --resume {self._path}" if self._folder else ""
+                plugins = "".join(f" --plugin {path}" for path in self._settings.plugin)
+                how = f" Go on with --resume {self._path}{plugins}" if self._folder else ""
                 raise signals.Interrupted(f"Stopped at step {run.step}.{how}")
             outputs.finish()
             notices.after_training(run)

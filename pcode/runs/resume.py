@@ -210,7 +210,7 @@ def _unused_as_begun(record: Mapping[str, Any], plan: Plan) -> dict[str, Any]:
 
 def _smaller_budgets(record: Mapping[str, Any], settings: Settings, manifest: checkpoints.Manifest) -> list[str]:
     """A budget that was raised may be lowered again, but not below the first, nor below what has been spent."""
-    stored, name = record["settings"], "num_epochs" if settings.stop_criteria == "epoch" else "num_iterations"
+    stored, name = record["settings"], settings.length_flag
     least = stored.get(name, 0)
     if manifest:
         length = manifest["timeline"]["steps_per_epoch"] if name == "num_epochs" else 1

@@ -41,6 +41,8 @@ def all_trials():
     names = [name for name in algorithms if steps_in_lockstep(name)]
     forms = [(name, form) for name in names for form in range(len(algorithms[name].examples))]
     trials = [trial(name, form) for name, form in forms if name not in ("all_reduce", "gt_saga", "gt_svrg")]
+    for _, _, flags in trials:
+        flags.pop("uplink", None)  # a user's loop has no clock
     return [each for each in trials if each[2].keys().isdisjoint({"l1_penalty", "constraint", "sampling"})]  # of a run
 
 

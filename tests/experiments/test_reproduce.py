@@ -38,7 +38,7 @@ WRITERS = {
     "cifar10": data_files.write_cifar10,
     "femnist": lambda folder: data_files.write_femnist(folder, n_nodes=4),
     "epsilon": lambda folder: data_files.write_libsvm_set(folder, "epsilon"),
-    "a9a": lambda folder: data_files.write_libsvm_set(folder, "a9a"),
+    "a9a": lambda folder: data_files.write_libsvm_set(folder, "a9a", train=200),
 }
 LARGE_MODELS = {
     "choco-compressors": {"n_nodes": 3, "batch_size": 2, "base_batch_size": 24, "consensus_stepsize": 0.1},
@@ -129,6 +129,8 @@ def test_a_paper_recipe_takes_a_few_steps_on_files_of_its_format(name, tmp_path)
     assert set(findings.summary["method"]) == set(read_sweep(recipe.sweep("paper")).methods)
     assert (findings.summary["status"] == "finished").mean() > 0.5  # DCD and ECD may diverge at once
     assert all(path.stat().st_size for path in findings.files)
+    by_size = [each for each in recipe.figures.values() if "n_nodes" in each.x and "n_nodes" in flags]
+    assert len(findings.files) == 1 + len(recipe.figures) - len(by_size)
     unchecked = [verdict for verdict in findings.verdicts if verdict.word == UNCHECKED]
     assert all("n_nodes" in verdict.claim.where and "n_nodes" in flags for verdict in unchecked)
 

@@ -155,3 +155,16 @@ def test_a_users_state_counts_against_the_memory(register, monkeypatch):
     assert pcode.run(**SMALL | CHOCO).status == "finished"
     with pytest.raises(pcode.InputError, match="need at least"):
         pcode.run(**SMALL, optimizer=register(pcode.algorithms, Greedy))
+
+
+def test_a_users_field_does_not_borrow_the_help_of_a_flag_with_its_name(register, command):
+    class Heavy(pcode.Algorithm):
+        beta: float = 0.7
+        alpha: float
+
+        def step(self, x, gradient, lr):
+            x -= lr * gradient(x)
+
+    said = command("--optimizer", register(pcode.algorithms, Heavy), "--help")[1]
+    helps = {line.split()[0]: line.split()[1:] for line in said.splitlines() if line.startswith("  --")}
+    assert helps["--beta"] == ["[0.7]"] and len(helps["--alpha"]) > 3

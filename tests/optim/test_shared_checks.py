@@ -153,9 +153,35 @@ class Climbs(pcode.Algorithm):
         x += lr * gradient(x)
 
 
+class MeasuresItsBlock(pcode.Algorithm):
+    def step(self, x, gradient, lr):
+        x -= lr * gradient(x)
+
+    def measured(self, x):
+        return {"spread": (x - x.mean(dim=0)).norm(dim=1)}
+
+
+class MeasuresOneNumber(MeasuresItsBlock):
+    def measured(self, x):
+        return {"size": float(x.norm())}
+
+
+class MeasuresAllNodes(MeasuresItsBlock):
+    def measured(self, x):
+        return {"spread": (x - self.network.average(x)).norm(dim=1), "one": 1.0}
+
+
+def test_a_measured_mean_over_the_network_passes(register):
+    pcode.check_algorithm(name := register(pcode.algorithms, MeasuresAllNodes))
+    last = pcode.run(**SETTING | {"optimizer": name}).metrics.iloc[-1]
+    assert last["mean_spread"] > 0 and last["bits_transmitted"] == 0
+
+
 @pytest.mark.parametrize(
     ("broken", "complaint"),
     [
+        (MeasuresItsBlock, "measures another spread on 3 ranks"),
+        (MeasuresOneNumber, "measures another size on 3 ranks"),
         (Peeks, "another result on 3 ranks"),
         (Forgets, "checkpoint"),
         (Gambles, "checkpoint"),

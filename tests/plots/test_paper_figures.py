@@ -163,3 +163,30 @@ def test_commands_take_several_folders_and_draw_against_the_spectral_gap(tmp_pat
     assert (
         "hypercube" in (tmp_path / "t.tex").read_text() and "The graph" not in (folders[0] / "report.html").read_text()
     )
+
+
+def with_a_silent_control(**settings):
+    note = json.dumps({"metric": METRIC, "is_control": True, "status": "search failed"})
+    silent = [each.assign(tuned=note) for each in ending_at("alone", 3.5, 3.5, bits=0, **settings)]
+    return table(*ending_at("A", 1, 1, bits=1001, **settings), *ending_at("B", 2, 2, bits=1020, **settings), *silent)
+
+
+@pytest.mark.parametrize("xscale", ["linear", "log"])
+def test_a_silent_control_is_a_horizontal_line_against_bits(xscale):
+    (panel,) = plots.curves(with_a_silent_control(), "bits_transmitted", METRIC, xscale=xscale).axes
+    assert list(line(panel, "alone").get_ydata()) == [3.5, 3.5]
+
+
+def test_a_control_that_cannot_learn_is_said_to():
+    assert plots.ranking(with_a_silent_control()).set_index("method").tuning["alone"] == "no learning rate helps"
+
+
+@pytest.mark.parametrize(("settings", "bold"), [({}, 2), ({"max_bits": 1e5}, 1)])
+def test_the_overshoot_of_a_shared_budget_has_no_winner(settings, bold):
+    finals = plots.summary(with_a_silent_control(**settings), [METRIC, "bits_transmitted"])
+    assert plots.format_table(finals, "latex").count("mathbf") == bold
+
+
+def test_the_legend_leaves_out_methods_that_did_not_measure_the_metric():
+    frame = table(run("A").assign(lag=1.0), run("B"))
+    assert legend(plots.curves(frame, y="lag")) == ["A"]

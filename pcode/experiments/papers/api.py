@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pcode import plots
+from pcode.errors import InputError, log
 from pcode.experiments.papers.claims import check
 from pcode.experiments.papers.figures import draw
 from pcode.experiments.papers.published import readings
@@ -33,7 +34,11 @@ class Reproduction:
         )
         page = write(self._out / "results.md", as_markdown(recipe, self.note, findings).encode())
         for name, picture in recipe.figures.items():
-            figure = draw(picture, winners, self.note, findings.readings)
+            try:
+                figure = draw(picture, winners, self.note, findings.readings)
+            except InputError as error:  # as when a flag fixes the setting along its axis
+                log.warning("The figure %s is left out. %s", name, error)
+                continue
             findings.files.append(plots.save(figure, self._out / f"{name}.{form}"))
         findings.files.append(page)
         return findings

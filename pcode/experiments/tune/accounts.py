@@ -68,8 +68,8 @@ def announce(tuner: Tuner, studies: list[Study], found: list[Winner]) -> None:
         name, most = next(iter(study.settings.limits.items()), ("", 0.0))
         if trial.spent[-1] < most:
             log.warning(
-                "%s reached its last iteration with %.0f%% of %s spent. Allow it more iterations.",
-                *(study, 100 * trial.spent[-1] / most, name),
+                "%s reached its last iteration with %.0f%% of %s spent. Raise --%s.",
+                *(study, 100 * trial.spent[-1] / most, name, study.settings.length_flag),
             )
 
 
