@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -6,8 +7,9 @@ from pcode.cli import main
 
 
 def pytest_configure(config):
-    """Most tests compare bits, which only a CPU promises."""
-    if config.option.markexpr != "gpu":
+    # A shell's background job ignores SIGINT, and so would the commands that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if config.option.markexpr != "gpu":  # most tests compare bits, which only a CPU promises
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 

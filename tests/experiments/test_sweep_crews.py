@@ -145,7 +145,10 @@ def test_workers_save_and_end_with_their_sweep(tmp_path, number):
         wait_until(lambda: sum(len(path.read_text().splitlines()) > 1 for path in tmp_path.rglob("metrics.csv")) == 2)
     finally:
         sweep.send_signal(number)
-        sweep.wait()
+        try:
+            sweep.wait(100)
+        finally:
+            sweep.kill()
     wait_until(lambda: not list(tmp_path.rglob(".lock")), seconds=60)
     assert list(pcode.load(tmp_path / "out")["status"]) == ["interrupted"] * 2
     assert len(list(tmp_path.rglob("checkpoint/step-*"))) == 2

@@ -163,7 +163,7 @@ def test_a_users_field_does_not_borrow_the_help_of_a_flag_with_its_name(register
         alpha: float
 
         def step(self, x, gradient, lr):
-            x -= lr * gradient(x)
+            x.copy_(self.network.mix(x) - lr * gradient(x))
 
     said = command("--optimizer", register(pcode.algorithms, Heavy), "--help")[1]
     helps = {line.split()[0]: line.split()[1:] for line in said.splitlines() if line.startswith("  --")}
