@@ -3,11 +3,11 @@
 from typing import Any
 
 from pcode.transport.base import Transport
-from pcode.transport.environment import World, current_world
+from pcode.transport.environment import MPICH, OPEN_MPI, World, current_world
 from pcode.transport.gloo_roles import RoleTransport
 from pcode.transport.letters import Office
 from pcode.transport.mailbox import PostOffice
-from pcode.transport.mpi import MpiTransport
+from pcode.transport.mpi import MpiTransport, load_mpi
 
 
 def connect(
@@ -31,4 +31,6 @@ def open_office(transport: Transport) -> Office:
 
 def from_communicator(comm: Any, timeout: float | None = None) -> Transport:
     """For the ranks of an mpi4py communicator, or for this process alone if it is None."""
+    if comm is not None and (world := current_world()).launcher in (OPEN_MPI, MPICH):
+        load_mpi(world)  # under another library's launcher, every process would work alone and think itself rank 0
     return Transport() if comm is None or comm.size == 1 else MpiTransport(World(), comm=comm, timeout=timeout)

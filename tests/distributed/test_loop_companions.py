@@ -24,7 +24,7 @@ METHODS = {
 
 def wrapped(name, kind=torch.optim.SGD, dtype=torch.float32):
     torch.manual_seed(0)
-    model = nn.Linear(8, 2, dtype=dtype)
+    model = nn.Linear(8, 2).to(dtype)  # torch 2.4 draws other numbers in bfloat16
     return model, DistributedOptimizer(kind(model.parameters(), 0.01), name, model=model, timeout=60, **METHODS[name])
 
 

@@ -106,8 +106,10 @@ def test_a_fit_survives_failures_on_one_rank(ranks, alone, way):
 @pytest.mark.slow
 def test_a_script_that_dies_on_one_rank_ends_the_job():
     script = """
-from mpi4py import MPI
 from pcode.gp import SparseGP
+from pcode.transport.environment import current_world
+from pcode.transport.mpi import load_mpi
+MPI = load_mpi(current_world())  # the launcher's library, even if the mpich wheel is installed too
 gp = SparseGP([0, 1, 2], [0, 1, 0], comm=MPI.COMM_WORLD)
 assert MPI.COMM_WORLD.rank == 0, "a slip in the script"
 gp.fit()
@@ -115,3 +117,17 @@ gp.fit()
     command = mpirun(2, sys.executable, "-c", script)
     ended = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=200, check=False)
     assert ended.returncode != 0 and "a slip in the script" in ended.stderr
+
+
+def test_a_communicator_that_misses_the_launchers_other_ranks_is_refused():
+    script = """
+import os
+from mpi4py import MPI
+from pcode.gp import SparseGP
+os.environ.update(OMPI_COMM_WORLD_SIZE="2", OMPI_COMM_WORLD_RANK="1")  # as a foreign launcher leaves them
+SparseGP([0, 1, 2], [0, 1, 0], comm=MPI.COMM_WORLD)
+"""
+    ended = subprocess.run(
+        [sys.executable, "-c", script], env=environment(), capture_output=True, text=True, check=False
+    )
+    assert ended.returncode != 0 and "The launcher is Open MPI, but mpi4py uses" in ended.stderr

@@ -102,7 +102,8 @@ def test_max_slots_alone_sets_a_hosts_slots(tmp_path):
 
 WITHOUT_POSIX = """
 import os, signal, sys
-import matplotlib.pyplot, numba, pandas, scipy.sparse, sklearn.datasets, torch  # which go by the real system
+# These go by the real system.
+import matplotlib.pyplot, numba, pandas, platformdirs, scipy.sparse, sklearn.datasets, torch
 
 for name in ("SIGUSR1", "SIGUSR2", "SIGHUP", "SIGKILL", "SIGPIPE", "SIGALRM", "pthread_sigmask"):
     delattr(signal, name)

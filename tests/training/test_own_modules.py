@@ -57,6 +57,8 @@ def way(request, monkeypatch):
 @pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad", "ignore::DeprecationWarning")
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_module_trains_as_in_plain_torch_and_is_left_as_it_was(kind, way, caplog):
+    if "compiled" in kind:
+        torch.compiler.reset()  # torch 2.4 warns once earlier tests have filled its cache
     wanted = in_plain_torch(built(KINDS[kind]))(X).detach()
     model = built(KINDS[kind])
     before = state_of(model)
