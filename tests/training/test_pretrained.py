@@ -1,7 +1,6 @@
 """The examples that use Hugging Face's libraries. They download distilgpt2."""
 
 import math
-import os
 import re
 import subprocess
 import sys
@@ -49,10 +48,10 @@ def test_the_lora_example_is_short_and_fits_in_3_gb(tmp_path):
     example, text = ROOT / "examples/lora.py", tmp_path / "text.txt"
     assert len(example.read_text().splitlines()) <= 40
     text.write_text("".join(f"Node {k} talks to node {k + 1}{' again' * (k % 3)}.\n\n" for k in range(20)))
-    process = subprocess.Popen([sys.executable, example, text, tmp_path / "out", "6"], env=environment())
-    _, status, usage = os.wait4(process.pid, 0)
-    process.wait()
-    assert status == 0 and usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) < 3e9
+    # The child reports its own peak, since getrusage would count pytest's.
+    script = f"import runpy; runpy.run_path({str(example)!r}, run_name='__main__'); print(*open('/proc/self/status'))"
+    said = subprocess.check_output([sys.executable, "-c", script, text, tmp_path / "out", "6"], env=environment())
+    assert 1024 * int(re.findall(rb"VmHWM:\s*(\d+) kB", said)[0]) < 3e9
     runs = pcode.load(tmp_path / "out").groupby("method").test_ppl
     assert len(runs) == 3 and (runs.last() < runs.first()).all() and (tmp_path / "out/perplexity.png").exists()
     assert len(list(tmp_path.glob("out/*/adapter/adapter_model.safetensors"))) == 3
