@@ -137,6 +137,7 @@ def test_a_short_command_waits_for_no_compiler(tmp_path):
 NATIVE = "from pcode.kernels.compiler import compiler\ncompiler.is_on = True\n"
 
 
+@pytest.mark.slow
 def test_a_read_only_install_compiles_in_memory(tmp_path):
     shutil.copytree(ROOT / "pcode", tmp_path / "pcode", ignore=shutil.ignore_patterns("__pycache__"))
     (tmp_path / "pcode/kernels/__pycache__").touch()  # a file in a folder's place stops even root

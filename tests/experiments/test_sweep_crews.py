@@ -43,6 +43,7 @@ def sweep_tune_and_err(sweep, to_tune, folder):
     return run_sweep(sweep, folder / "ranks"), run_tuning(to_tune, folder / "tuned on ranks").trials
 
 
+@pytest.mark.slow
 def test_ranks_give_the_serial_results_with_a_users_algorithm(sweep, tmp_path):
     to_tune = {"base": sweep["base"], "methods": ["lazy"], "tune": {"trials": 12, "repeats": 2}}
     answers = on_ranks(3, sweep_tune_and_err, sweep, to_tune, tmp_path)
@@ -86,6 +87,7 @@ class LocalSlurm(slurm.Slurm):
             job.cancel()
 
 
+@pytest.mark.slow
 def test_jobs_are_split_to_the_array_limit_and_requeued_from_a_checkpoint(tmp_path, monkeypatch):
     monkeypatch.setattr(choose, "Slurm", LocalSlurm)
     monkeypatch.setenv("PYTHONPATH", environment()["PYTHONPATH"])

@@ -39,6 +39,7 @@ def descendants(pid):
     return [each for child in children for each in (child, *descendants(child))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_ctrl_c_saves_though_the_launcher_is_a_script_that_swallows_signals(launcher, tmp_path):
     (script := tmp_path / "mpirun").write_text(f'#!/bin/sh\n"{launcher}" "$@"\nexit $?\n')
@@ -48,6 +49,7 @@ def test_ctrl_c_saves_though_the_launcher_is_a_script_that_swallows_signals(laun
     assert_saved(job, tmp_path / "run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_slurms_warning_saves_though_it_reaches_every_process_of_the_job(launcher, tmp_path):
     job = under_way({"processes": 2, "mpirun_path": launcher}, tmp_path)

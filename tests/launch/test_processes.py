@@ -64,6 +64,7 @@ def test_gloo_gives_the_same_parameters(alone, tmp_path):
     assert_same(tmp_path, alone)
 
 
+@pytest.mark.slow
 def test_two_ranks_killed_and_resumed_on_three(alone, tmp_path):
     job = start(program(LONG | {"processes": 2, "checkpoint_every": 2, "out": tmp_path}))
     wait_until(lambda: (tmp_path / "checkpoint" / "step-4" / "state.json").exists(), job)

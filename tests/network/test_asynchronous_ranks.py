@@ -13,7 +13,9 @@ FLAGS = {**SMALL, "optimizer": "ad_psgd", "dtype": "float64", "eval_grad": False
 ROW = 650 * 64
 
 
-@pytest.mark.parametrize(("graph", "nodes", "ranks"), [("ring", 4, 4), ("complete", 7, 3)])
+@pytest.mark.parametrize(
+    ("graph", "nodes", "ranks"), [("ring", 4, 4), pytest.param("complete", 7, 3, marks=pytest.mark.slow)]
+)
 def test_instant_gradients_never_deadlock_and_only_steps_move_the_mean(graph, nodes, ranks):
     flags = {**FLAGS, "graph_topology": graph, "n_nodes": nodes, "lr": 0, "init_distribution": "normal"}
     flags |= {"init_per_node": True, "num_iterations": 600, "eval_n_points": 200, "timeout": 120}
