@@ -133,7 +133,7 @@ def _check_measured(plan: Plan) -> None:
     def measure(transport: Transport) -> dict[str, Any]:
         return _after(STEPS_ON_RANKS, plan, transport).columns()
 
-    if plan.form.measured is Algorithm.measured:
+    if getattr(plan.form, "measured", None) is Algorithm.measured:  # the form may be a function that builds one
         return
     size = min(3, plan.topology.n)
     with Workers().running():

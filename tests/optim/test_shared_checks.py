@@ -171,6 +171,20 @@ class MeasuresAllNodes(MeasuresItsBlock):
         return {"spread": (x - self.network.average(x)).norm(dim=1), "one": 1.0}
 
 
+def test_an_algorithm_that_a_function_builds_is_checked_too(register):
+    def sound(network):
+        algorithm = MeasuresAllNodes()
+        algorithm.network = network
+        return algorithm
+
+    def unsound():
+        return MeasuresItsBlock()
+
+    pcode.check_algorithm(register(pcode.algorithms, sound))
+    with pytest.raises(AssertionError, match="measures another spread"):
+        pcode.check_algorithm(register(pcode.algorithms, unsound))
+
+
 def test_a_measured_mean_over_the_network_passes(register):
     pcode.check_algorithm(name := register(pcode.algorithms, MeasuresAllNodes))
     last = pcode.run(**SETTING | {"optimizer": name}).metrics.iloc[-1]
