@@ -23,7 +23,8 @@ def main(arguments: list[str]) -> int:
     parser = Parser("pcode reproduce", DESCRIPTION)
     parser.add_argument("name", nargs="?", metavar="NAME", help="a recipe")
     parser.add_argument("--list", action="store_true", help="show the recipes")
-    parser.add_argument("--scale", choices=["quick", "paper"], default="quick", help="default: quick, on stand-in data")
+    scales = "quick (the default) downloads nothing; medium puts MNIST in place of a problem that takes days"
+    parser.add_argument("--scale", choices=["quick", "medium", "paper"], default="quick", help=scales)
     parser.add_argument("--out", metavar="DIR", help="default: runs/NAME-SCALE")
     parser.add_argument("--format", choices=["png", "pdf", "svg"], default="png", help="of the figures (default: png)")
     parser.add_argument("--jobs", type=count, metavar="N", help="runs at once (default: 1)")
@@ -46,7 +47,8 @@ def _list() -> int:
     from pcode.experiments.reproduce.recipe import find_recipe, recipe_names
 
     for name in recipe_names():
-        print(f"{name:<18} {find_recipe(name).title}")
+        recipe = find_recipe(name)
+        print(f"{name:<18} {', '.join(recipe.scales):<21} {recipe.title}")
     return 0
 
 

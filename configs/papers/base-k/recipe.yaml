@@ -1,6 +1,5 @@
 title: "Base-(k+1) graphs: consensus error by round, against ring, torus and exponential graphs"
 source: Takezawa et al., arXiv 2305.11420. The claims are our reading of the README of the authors' code.
-stand_in: null
 per: n_nodes
 tuned_by: consensus_error
 columns: [consensus_error, bits_transmitted]

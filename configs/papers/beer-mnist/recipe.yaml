@@ -1,6 +1,7 @@
 title: "BEER: a network of 32 hidden units on sorted MNIST, against CHOCO-SGD, DSGD and D²"
 source: Zhao, Li, Li, Richtárik and Chi, NeurIPS 2022. The claims are our reading of the plots in the authors' notebook.
-stand_in: 8 × 8 digits for 600 steps, in place of MNIST for 2,000.
+stand_in:
+  quick: 8 × 8 digits for 600 steps, in place of MNIST for 2,000.
 caveat: We compute in float32.
 tuned_by: train_objective
 columns: [test_top1, train_grad_norm, bits_transmitted]

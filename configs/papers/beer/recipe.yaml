@@ -1,6 +1,7 @@
 title: "BEER: non-convex logistic regression on sorted a9a, by method, graph and compressor"
 source: Zhao, Li, Li, Richtárik and Chi, NeurIPS 2022. The claims are our reading of the plots in the authors' notebook.
-stand_in: digits 5 to 9 against 0 to 4 for 600 steps, in place of a9a for 2,000.
+stand_in:
+  quick: digits 5 to 9 against 0 to 4 for 600 steps, in place of a9a for 2,000.
 caveat: Our QSGD has 15 levels in place of 16, and our random graphs are other draws.
 per: n_nodes
 tuned_by: train_objective

@@ -1,6 +1,8 @@
 title: "CHOCO 2020: the table of compressors by method"
 source: Koloskova, Lin, Stich and Jaggi, ICLR 2020 (arXiv 1907.09356), Table 1 and section 5 of the submitted version.
-stand_in: softmax regression on 8 × 8 digits for 20 epochs, in place of ResNet-20 on CIFAR-10 for 300.
+stand_in:
+  quick: softmax regression on 8 × 8 digits for 20 epochs, in place of ResNet-20 on CIFAR-10 for 300.
+  medium: a 784-32-10 network on MNIST for 12 epochs, in place of ResNet-20 on CIFAR-10 for 300.
 caveat: The paper's tuned steps were not at hand, so a small grid of ours chooses them.
 columns: [mean_test_top1, bits_transmitted]
 
@@ -29,18 +31,15 @@ claims:
     metric: bits_transmitted
     than: {method: all-reduce}
     ratio_at_most: 0.05
-  - says: DCD fails under strong unbiased compression. CHOCO-SGD is at least 5 points ahead of it there.
-    method: &strong ["CHOCO: QSGD 2 bits", "CHOCO: random 10%", "CHOCO: random 1%"]
+  - &worse_than_silence
+    says: Under strong unbiased compression DCD fails. It ends at least 5 points behind even nodes that never communicate.
+    method: no communication
     metric: mean_test_top1
     than: {method: ["DCD: QSGD 2 bits", "DCD: random 10%", "DCD: random 1%"]}
-    paired: true
     behind_at_most: -5
-  - says: So does ECD.
-    method: *strong
-    metric: mean_test_top1
+  - <<: *worse_than_silence
+    says: So does ECD.
     than: {method: ["ECD: QSGD 2 bits", "ECD: random 10%", "ECD: random 1%"]}
-    paired: true
-    behind_at_most: -5
 
 published:
   - source: It is from the paper's Table 1.

@@ -5,6 +5,7 @@ version: 1
 base:
   data: epsilon                       # scripts
   arch: binary_logistic               # scripts
+  bias: false                         # scripts
   dtype: float64                      # scripts
   n_nodes: 9                          # scripts
   graph_topology: ring                # scripts

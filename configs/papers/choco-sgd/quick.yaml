@@ -2,7 +2,7 @@
 version: 1
 extends: paper.yaml
 
-base: {data: digits, weight_decay: 7e-4, num_epochs: 4, lr_offset: 100, eval_n_points: 14, eval_subset: 500}
+base: {data: digits, bias: true, weight_decay: 7e-4, num_epochs: 4, lr_offset: 100, eval_n_points: 14, eval_subset: 500}
 
 methods:
   D-PSGD: {optimizer: sgd}

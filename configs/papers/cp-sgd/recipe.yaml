@@ -1,6 +1,5 @@
 title: "CP-SGD: against DSGD and CHOCO-SGD, for each compressor, and as the nodes grow in number"
 source: Xie, Yi, Wang, Cao and Ren, arXiv 2403.01322. The claims are our reading of its abstract.
-stand_in: null
 caveat: Settings are recalled from the paper, and unchecked, or else ours and chosen after seeing results.
 per: [n_nodes, gradient_noise]
 columns: [mean_squared_train_grad_norm, train_grad_norm^2]

@@ -1,6 +1,7 @@
 title: "DeTAG: against D-PSGD, D² and gradient tracking, on sorted data over a ring that mixes slowly"
 source: Lu and De Sa, ICML 2021 (arXiv 2006.08085). The claims are our reading of its abstract.
-stand_in: 8 × 8 digits and 20 hidden units for 400 steps, in place of pooled Fashion-MNIST and 100 for 800.
+stand_in:
+  quick: 8 × 8 digits and 20 hidden units for 400 steps, in place of pooled Fashion-MNIST and 100 for 800.
 caveat: A small network on pooled Fashion-MNIST takes the place of the paper's. Settings are recalled from the paper, and unchecked, or else ours and chosen after seeing results.
 per: kappa
 columns: [mean_train_objective, mean_test_top1]

@@ -1,6 +1,7 @@
 title: "DoCoM: the losses that its authors print for BEER on LEAF's synthetic set"
 source: Yau and Wai, TMLR 2023 (arXiv 2202.00255), with the set of Caldas et al. (arXiv 1812.01097). The claim is ours.
-stand_in: 600 steps on batches of 10, in place of 10,000 on batches of 100.
+stand_in:
+  quick: 600 steps on batches of 10, in place of 10,000 on batches of 100.
 columns: [worst_printed_loss, bits_transmitted]
 
 published:

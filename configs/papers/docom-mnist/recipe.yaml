@@ -1,6 +1,7 @@
 title: "DoCoM: a network on sorted MNIST, against BEER and CHOCO-SGD"
 source: Yau and Wai, TMLR 2023 (arXiv 2202.00255). The settings are the authors', who store no results for them.
-stand_in: 8 × 8 digits and 20 hidden units, in place of MNIST and 100.
+stand_in:
+  quick: 8 × 8 digits and 20 hidden units, in place of MNIST and 100.
 columns: [worst_train_loss, worst_test_top1, bits_transmitted]
 
 figures:

@@ -1,6 +1,7 @@
 title: "DoCoM: against BEER, CHOCO-SGD, GNSD and GT-HSGD"
 source: Yau and Wai, TMLR 2023 (arXiv 2202.00255). The claims are our reading of its abstract.
-stand_in: softmax regression on sorted 8 × 8 digits over 10 nodes, in place of LeNet on FEMNIST over 36.
+stand_in:
+  quick: softmax regression on sorted 8 × 8 digits over 10 nodes, in place of LeNet on FEMNIST over 36.
 columns: [worst_train_objective, worst_test_top1, bits_transmitted]
 
 figures:

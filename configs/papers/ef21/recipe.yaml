@@ -1,6 +1,7 @@
 title: "EF21: non-convex logistic regression with top-k, on four LIBSVM sets"
 source: Richtárik, Sokolov and Fatkhullin, NeurIPS 2021. The claim is our reading of the authors' poster.
-stand_in: digits 5 to 9 against 0 to 4, in place of four LIBSVM sets.
+stand_in:
+  quick: digits 5 to 9 against 0 to 4, in place of four LIBSVM sets.
 caveat: As in the paper, the first gradient is compressed too. The authors' code sends it whole, and gives the remainder of the rows to the last node.
 per: data
 tuned_by: train_objective

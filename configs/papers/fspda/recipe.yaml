@@ -1,6 +1,7 @@
 title: "FSPDA: sparsity, topology and data heterogeneity on random links"
 source: Yau, Liu and Wai, arXiv 2410.18774. The experiments are those of the authors' scripts; the claims are in our words.
-stand_in: softmax regression on 8 × 8 digits for 700 steps, in place of a network on MNIST for 3,000.
+stand_in:
+  quick: softmax regression on 8 × 8 digits for 700 steps, in place of a network on MNIST for 3,000.
 caveat: It takes 3,000 large steps with dense messages, where the authors take 10 million small ones.
 per: partition_data
 columns: [worst_train_loss, consensus_error, bits_transmitted]

@@ -1,6 +1,7 @@
 title: "MoTEF: speed-up with the number of nodes, and logistic regression on sorted a9a"
 source: Islamov, Gao and Stich, ICLR 2025. The experiments are those of the authors' scripts; the claims are in our words.
-stand_in: digits 5 to 9 against 0 to 4 for 600 steps, in place of a9a for 6,000.
+stand_in:
+  quick: digits 5 to 9 against 0 to 4 for 600 steps, in place of a9a for 6,000.
 caveat: Only the run on 40 nodes has settings of ours, inferred from the authors' plot after seeing results.
 per: n_nodes
 tuned_by: train_objective

@@ -1,6 +1,5 @@
 title: "RelaySGD: steps to solve random quadratics, by the number of nodes"
 source: Vogels et al., NeurIPS 2021, Figure 2. The claims are our reading of the authors' notebook.
-stand_in: null
 per: [n_nodes, problem_seed]
 tuned_by: train_objective
 derive: problem.py

@@ -15,9 +15,9 @@ base:
   lr_schedule_scheme: inverse_power   # ours: recalled
   lr_offset: 100                      # ours: recalled
   stop_criteria: iteration            # ours
-  num_iterations: 12000               # ours
+  num_iterations: 40000               # ours
   steps_per_epoch: 200                # ours: a pass over a shard
-  max_bits: 1.2e8                     # ours: over twice what SPARQ-SGD spends
+  max_bits: 4e8                       # ours: over twice what SPARQ-SGD spends
   compress_whole_model: true          # ours
   compact_indices: true               # ours
   compress_k: 10                      # ours: recalled
@@ -36,7 +36,7 @@ methods:
     c_incre: 0                        # ours
   CHOCO signs of top-k: {optimizer: parallel_choco_v, comm_op: compress_top_k+sign}               # ours
   CHOCO top-k: {optimizer: parallel_choco_v, comm_op: compress_top_k}                             # ours: recalled
-  CHOCO sign: {optimizer: parallel_choco_v, comm_op: sign, consensus_stepsize: 0.45, max_bits: 6e8}  # ours: recalled, with bits enough to arrive
+  CHOCO sign: {optimizer: parallel_choco_v, comm_op: sign, consensus_stepsize: 0.45, max_bits: 8e8}  # ours: recalled, with bits enough to arrive
   D-PSGD: {optimizer: sgd, max_bits: 8e9}   # ours: likewise
   no communication: {optimizer: sgd, comm_algo: all_reduce, local_step: 1000000000, turn_on_local_step_from: 0}  # ours
 

@@ -1,6 +1,7 @@
 title: "SPARQ-SGD: bits to reach an accuracy, against CHOCO-SGD and D-PSGD"
 source: Singh, Data, George and Diggavi, arXiv 1910.14280. The claims put numbers of ours to its abstract.
-stand_in: 8 × 8 digits on a ring of 10, in place of MNIST on a ring of 60.
+stand_in:
+  quick: 8 × 8 digits on a ring of 10, in place of MNIST on a ring of 60.
 caveat: Settings are recalled from the paper, and unchecked, or else ours and chosen after seeing results.
 columns: [mean_test_top1, test_top1, bits_transmitted]
 

@@ -68,11 +68,11 @@ class Reproduction:
         own.require_free(self._out / name for name in ("results.md", *(f"{each}.{form}" for each in recipe.figures)))
         table = self.run(jobs)
         winners = plots.best(table, recipe.tuned_by, [name for name in recipe.per if name in table])
-        claims = [claim for claim in recipe.claims if claim.scale in (None, self._scale)]
+        claims = [claim for claim in recipe.claims if not claim.scales or self._scale in claim.scales]
         findings = Findings(
             summarize(recipe, winners, self.tasks),
             [check(claim, table, recipe.per, recipe.tuned_by) for claim in claims],
-            [] if self._scale == "quick" and recipe.stand_in else list(readings(recipe, winners)),
+            [] if self._scale in recipe.stand_in else list(readings(recipe, winners)),
         )
         page = own.write(self._out / "results.md", as_markdown(recipe, self.note, findings))
         for name, picture in recipe.figures.items():
@@ -89,8 +89,8 @@ class Reproduction:
 def note_for(recipe: Recipe, scale: Scale, flags: Mapping[str, Any]) -> str | None:
     """Say all that keeps the results from being the paper's."""
     parts = []
-    if scale == "quick" and recipe.stand_in:
-        parts.append(f"Stand-in data, not the paper's numbers: {recipe.stand_in}")
+    if scale in recipe.stand_in:
+        parts.append(f"Stand-in data, not the paper's numbers: {recipe.stand_in[scale]}")
     elif recipe.caveat:
         parts.append(recipe.caveat)
     flags = without_credentials(flags)

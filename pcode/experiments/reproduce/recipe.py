@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
@@ -11,7 +11,7 @@ from pcode.parameters.examples import examples_folder
 from pcode.parameters.reading import as_list
 from pcode.parameters.yaml_file import read_yaml
 
-Scale = Literal["quick", "paper"]
+Scale = Literal["quick", "medium", "paper"]
 Names = Annotated[list[str], BeforeValidator(as_list)]
 Where = dict[str, str]  # settings, each with the value that runs must have
 
@@ -48,7 +48,7 @@ class Claim(_Section):
     """A bound that must hold for each `method`, against each rival, on each problem that `where` leaves."""
 
     says: str
-    scale: Scale | None = None  # unset: both
+    scales: list[Scale] = []  # unset: all
     method: Names
     where: Where = {}
     metric: str
@@ -112,7 +112,7 @@ class Recipe(_Section):
     folder: Path
     title: str
     source: str
-    stand_in: str | None  # what the quick scale uses in place of the paper's problem; None if it needs nothing
+    stand_in: dict[Scale, str] = {}  # what a scale uses in place of the paper's problem
     caveat: str | None = None  # how the paper scale departs from the paper
     per: Names = []  # the settings that pose a problem. All others that vary are tuned
     tuned_by: str = "mean_train_objective"
@@ -126,7 +126,12 @@ class Recipe(_Section):
     def name(self) -> str:
         return self.folder.name
 
+    @property
+    def scales(self) -> list[Scale]:
+        return [scale for scale in get_args(Scale) if (self.folder / f"{scale}.yaml").is_file()]
+
     def sweep(self, scale: Scale) -> Path:
+        require(scale in self.scales, f"{self.name} has no {scale} scale. Use --scale {' or '.join(self.scales)}.")
         return self.folder / f"{scale}.yaml"
 
 
