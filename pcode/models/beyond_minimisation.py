@@ -69,7 +69,7 @@ class Auc(LinearModule):
         a positive sample:  (1 − p)((s − m₊)² − 2(1 + y)s) − p(1 − p)y²
         a negative one:     p((s − m₋)² + 2(1 + y)s) − p(1 − p)y²
 
-    Its four derivatives were read against a third party's code of that paper's SOLAM. The paper was not opened.
+    It follows a third party's code for that paper's SOLAM, and has not been checked against the paper itself.
     """
 
     def __init__(self, features: int, first_positive: int, p: float) -> None:

@@ -1,4 +1,4 @@
-"""Bringing what earlier releases stored into today's form. Nothing else knows of former names and defaults.
+"""Bringing what earlier releases stored into the current form. Nothing else knows of former names and defaults.
 
 `pcode.load` reads records without loading torch, so the functions for state import the algorithms themselves.
 """

@@ -61,6 +61,10 @@ def test_plain_tracking_is_not():
     assert error("auc", 600, optimizer="gnsd", batch_size=1, sampling="iid") > 1e-2
 
 
+def test_riemannian_sgd_finds_the_principal_components():
+    assert error("pca", 500, optimizer="riemannian_sgd", **PCA) < EXACT
+
+
 def test_dm_hsgd_without_constraints_is_gt_hsgd():
     flags = {"batch_size": 3, "momentum_beta": 0.3, "initial_batch_num": 2}
     ours, plain = (solve("auc", 12, optimizer=name, **flags) for name in ("dm_hsgd", "gt_hsgd"))

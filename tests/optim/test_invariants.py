@@ -133,6 +133,15 @@ def test_only_the_tracker_moves_the_mean_of_model_and_surplus(name, flags):
         y = run.algorithm.tracker.mean(dim=0)
 
 
+def test_semi_atc_tracking_follows_its_rule():
+    run, w = rough("semi_atc_gt"), torch.tensor(IRREGULAR5["W"], dtype=torch.float64)
+    tracker = previous = torch.zeros_like(run.x)
+    for before in steps(run, 10):
+        u = gradient(run, before)
+        tracker, previous = w @ tracker + u - previous, u
+        assert gap(run.x, w @ (before - 0.01 * tracker)) < 1e-12
+
+
 @pytest.mark.parametrize(("flags", "rounding"), [({}, 1e-12), ({"side_length": 1e-3, "quantize_bits": 16}, 1e-3)])
 def test_swarm_moves_its_mean_by_gradients_and_rounding(flags, rounding):
     run = rough("swarm_sgd", **flags)

@@ -1,5 +1,7 @@
 """Iterates of other people's code, and the forms of methods that only their authors' code has."""
 
+import re
+
 import networkx as nx
 import numpy as np
 import pytest
@@ -12,6 +14,8 @@ import pcode
 from pcode.optim.gossip import power_gossip
 
 PEERS = golden("peers")
+# The "reference code" is that of ChocoSGD, DoCoM and FSPDA, whose authors proposed these methods.
+BY_AUTHORS_OF_REFERENCE_CODE = {"parallel_choco", "parallel_choco_v", "docom_v", "fspda_storm", "fsppd_ef", "ticopd"}
 OFFERED = {"relay_sgd_as_in_figures": {"relay_padding": True}, "d2_relaysgd": {"optimizer": "d2_w"}}
 OFFERED |= {"qg_momentum_nesterov": {}}
 AGREEING = [
@@ -29,17 +33,26 @@ def test_iterates(case):
     assert np.abs(run_case(case, PEERS["problems"], **graph).parameters.numpy() - case["X"]).max() < case["tol"]
 
 
+def whose_code(case):
+    """Say whose code produced a case's iterates, or return None if they were worked out from the rule."""
+    if case["source"] == "reference code":
+        return "authors" if case["flags"]["optimizer"] in BY_AUTHORS_OF_REFERENCE_CODE else "third party"
+    return next((whose for whose in CHECKED_AGAINST if case["source"].startswith(f"{whose}: ")), None)
+
+
 def test_the_catalogue_claims_only_checks_that_are_made():
-    checked = {case["flags"]["optimizer"] for case in AGREEING} | {"prox_dasa", "mudag"}
-    checked |= set(golden("networks")["agrees_with"])
-    beyond = {case["flags"]["optimizer"] for case in golden("beyond_minimisation")["cases"]}
-    checked |= beyond & {"extragradient", "gt_extragradient", "dm_hsgd", "dream", "drsgd", "drgta"}
-    for name in ("core", "rivals"):
-        checked |= {case["flags"]["optimizer"] for case in golden(name)["cases"] if case["source"] == "reference code"}
-    assert CHECKED_AGAINST["authors"] | CHECKED_AGAINST["third party"] == checked
-    assert {c["flags"]["optimizer"] for c in AGREEING if c["source"].startswith("authors")} <= CHECKED_AGAINST[
-        "authors"
-    ]
+    """Each of these cases is run, here or in the tests of its file. One at the learning rate 0 checks only gossip."""
+    cases = [case for case in (*AGREEING, *golden("core")["cases"], *golden("rivals")["cases"]) if case["flags"]["lr"]]
+    authors = {case["flags"]["optimizer"] for case in cases if whose_code(case) == "authors"}
+    others = {case["flags"]["optimizer"] for case in cases if whose_code(case) == "third party"}
+    assert {"authors": authors, "third party": others - authors} == CHECKED_AGAINST
+
+
+def test_no_docstring_claims_a_check_of_its_own():
+    """Only the catalogue says which methods match other code, since its column is tested."""
+    claim = re.compile(r"\b(equals?|match(es)?|agrees? with|checked against)\b[^.]*\bcode\b|iterates are theirs")
+    forms = {form for name in pcode.algorithms for form in pcode.algorithms.forms(name)}
+    assert not [form for form in forms if claim.search(form.__doc__ or "")]
 
 
 @pytest.mark.parametrize(("rank", "steps", "first"), [(1, 1, True), (2, 1, False), (2, 3, True), (9, 2, False)])

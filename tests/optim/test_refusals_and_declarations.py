@@ -110,3 +110,4 @@ def test_the_catalogue_is_current():
     page = (ROOT / "docs" / "algorithms.md").read_text(encoding="utf-8")
     assert page == catalogue_page(), "Run: make docs"
     assert all(f"`{name}`" in page for name in NAMES)
+    assert "`--direction`" not in page  # This field receives the local optimizer, and is no flag.

@@ -21,7 +21,7 @@ class PowerSgd(Algorithm):
 
     It departs from the authors' code in two more ways. U includes the weight decay, which is so compressed too,
     whereas they add it to D. And mom(D) is the local optimizer's: M, or D + μM with Nesterov, whereas they step along
-    D + M, with M ← μM + D in each case. Without decay and momentum the iterates are theirs.
+    D + M, with M ← μM + D in each case.
     """
 
     sends = "P and then Q, by all-reduce"

@@ -47,7 +47,7 @@ class StreamingDiloco(Algorithm):
     p: PositiveInt = setting(1, "P: the parts of the model that are synchronised in turn.", flag="fragments")
     tau: NonNegativeInt = setting(0, "τ: steps taken while a fragment travels.", flag="fragment_delay")
     alpha: Annotated[float, Field(ge=0, le=1)] = setting(
-        0.0, "α: the share of its own a node keeps.", flag="fragment_mix"
+        0.0, "α: the share of its own fragment that a node keeps.", flag="fragment_mix"
     )
     error_feedback: bool = setting(True, "Keep what the compressor drops, and send it later.", needs=("comm_op",))
 

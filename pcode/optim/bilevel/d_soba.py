@@ -12,12 +12,12 @@ from pcode.rows import Rate, Rows, descend
 
 @algorithms.register("d_soba")
 class DSoba(Algorithm):
-    """D-SOBA (Kong, Zhu, Lu, Huang and Yuan, 2025). The rule is recalled: nobody's code or text was checked.
+    """D-SOBA (Kong, Zhu, Lu, Huang and Yuan, 2025). The rule has not been checked against the paper.
 
         X ← W(X − aŨ);   R ← (1 − θ)R + θU
 
-    R averages U's columns of x, and starts at 0. Ũ is U with R in those columns. Only the paper's abstract could be
-    opened. This is the form that it calls D-SOBA-SO, with products of second derivatives.
+    R averages U's columns of x, and starts at 0. Ũ is U with R in those columns. This is the form that the paper
+    calls D-SOBA-SO, with products of second derivatives.
     """
 
     sends = "X"
@@ -28,7 +28,9 @@ class DSoba(Algorithm):
     search_space = {"averaging_weight": FRACTION}
     examples = ({**BILEVEL, "averaging_weight": 0.3},)
 
-    theta: Annotated[float, Field(gt=0, le=1)] = setting(0.1, "θ: the weight of the new.", flag="averaging_weight")
+    theta: Annotated[float, Field(gt=0, le=1)] = setting(
+        0.1, "θ: the weight of the new gradient in R.", flag="averaging_weight"
+    )
 
     def start(self, x: Rows) -> None:
         self.r = [torch.zeros_like(x[:, columns]) for columns in self.layout.columns_of("x")]

@@ -14,7 +14,7 @@ class Sldbo(Algorithm):
 
         Y ← WY + U − P;   P ← U;   X ← W(X − aY);   each node shortens its v to the length `v_radius`
 
-    The rule was read in a third party's formal transcription of the paper's Algorithm 1. No code was compared.
+    The rule follows a third party's transcription of Algorithm 1, and has not been checked against the paper itself.
     """
 
     sends = "X and Y"

@@ -22,7 +22,9 @@ class D2(Algorithm):
     auto_values = {"mixing_step": lambda s: min(1.0, 1 / s.spread)}
 
     direction: Direction
-    gamma: float = setting(1.0, "γ. Unset: 1, or auto on a graph where 1 diverges.", flag="mixing_step")
+    gamma: float = setting(
+        1.0, "γ: the mixing step size. Unset: 1, or auto on a graph where 1 diverges.", flag="mixing_step"
+    )
 
     def start(self, x: Rows) -> None:
         self.previous = x.clone()

@@ -29,7 +29,9 @@ class Led(Algorithm):
 
     direction: Direction
     tau: int = setting(flag="local_steps")
-    gamma: float = setting(1.0, "γ. Unset: 1, or auto on a graph where 1 diverges.", flag="mixing_step")
+    gamma: float = setting(
+        1.0, "γ: the mixing step size. Unset: 1, or auto on a graph where 1 diverges.", flag="mixing_step"
+    )
 
     def start(self, x: Rows) -> None:
         self.dual = torch.zeros_like(x)

@@ -7,12 +7,12 @@ from pcode.rows import Rate, Rows, descend
 
 @algorithms.register("dprgd")
 class Dprgd(Algorithm):
-    """DPRGD, decentralized projected Riemannian gradient descent (Deng and Hu, 2025). Its Π and T are recalled.
+    """DPRGD, decentralized projected Riemannian gradient descent (Deng and Hu, 2025).
 
         X ← Π(W^K X − aT(U))
 
-    The order of the steps was read in a third party's code for subspaces. For Π and T nobody's code or text was
-    checked.
+    The order of the steps follows a third party's code for subspaces. The rule, with its projection Π on the manifold
+    and T on the tangent space, has not been checked against the paper.
     """
 
     sends = "X, K times"

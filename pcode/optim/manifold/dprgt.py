@@ -9,12 +9,12 @@ from pcode.rows import Rate, Rows, descend
 
 @algorithms.register("dprgt")
 class Dprgt(Algorithm):
-    """DPRGT, decentralized projected Riemannian gradient tracking (Deng and Hu, 2025). Its Π and T are recalled.
+    """DPRGT, decentralized projected Riemannian gradient tracking (Deng and Hu, 2025).
 
         N = T(U);   Y ← W^K Y + N − P;   P ← N;   X ← Π(W^K X − aT(Y))
 
-    The order of the steps was read in a third party's code for subspaces. For Π and T nobody's code or text was
-    checked.
+    The order of the steps follows a third party's code for subspaces. The rule, with its projection Π on the manifold
+    and T on the tangent space, has not been checked against the paper.
     """
 
     sends = "X and Y, K times"

@@ -10,12 +10,12 @@ from pcode.rows import Rate, Rows, descend
 
 @algorithms.register("drfgt")
 class Drfgt(Algorithm):
-    """DRFGT, retraction-free gradient tracking (Sun, Chen, Garcia and Shahrampour, 2024). Its tracking is recalled.
+    """DRFGT, retraction-free gradient tracking (Sun, Chen, Garcia and Shahrampour, 2024).
 
         N = (UXᵀ − XUᵀ)X/2 + λX(XᵀX − I);   Y ← WY + N − P;   P ← N;   X ← WX − aY
 
-    It never projects, and N is U on the tensors that are not Stiefel. N equals the field in the landing method's own
-    code. For the rest, nobody's code or text was checked.
+    It never projects, and N is U on the tensors that are not Stiefel. N is the field of the landing method.
+    The tracking step has not been checked against the paper.
     """
 
     sends = "X and Y"

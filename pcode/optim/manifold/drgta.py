@@ -14,7 +14,7 @@ class Drgta(Algorithm):
 
         N = T(U);   Y ← W^K Y + N − P;   P ← N;   X ← Π(X + T(γ(W^K X − X) − aY))
 
-    It equals the authors' code.
+    Π projects on the manifold and T on its tangent space. K is `gossip_rounds`.
     """
 
     sends = "X and Y, K times"

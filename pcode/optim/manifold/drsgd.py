@@ -12,7 +12,7 @@ class Drsgd(Algorithm):
 
         X ← Π(X + T(γ(W^K X − X) − aU))
 
-    It equals the authors' code.
+    Π projects on the manifold and T on its tangent space. K is `gossip_rounds`.
     """
 
     sends = "X, K times"

@@ -11,7 +11,7 @@ class DmHsgd(GtHsgd):
 
         N = U + (1 − β)(P − U⁻);   Y ← W(Y + N − P);   P ← N;   X ← prox_c(W(X − a·mom(Y)))
 
-    It equals the authors' code on mini-batches. That code also allows x and y their own β and batch.
+    The authors' code also allows x and y their own β and batch.
     """
 
     supports = {"nonsmooth", "privacy"}

@@ -17,9 +17,9 @@ class Dream(Algorithm):
         Y ← AG(Y + N − P);   P ← N;   X ← prox_a(AG(X − aY))
 
     U⁻ is taken at the previous X, on this batch. It refreshes at t = 1, and then by a coin that all nodes share.
-    It equals the authors' code at K = 1 and their q = 1. That code differs in that it tosses a coin for each node,
-    refreshes on a large batch, and loses AG's previous iterate after the first round. If an own loop resumes on
-    another number of nodes, the estimate is that of the old nodes until the next refresh.
+    The authors' code differs in that it tosses a coin for each node, refreshes on a large batch, and loses AG's
+    previous iterate after the first round. If an own loop resumes on another number of nodes, the estimate is that of
+    the old nodes until the next refresh.
     """
 
     sends = "2K rows"

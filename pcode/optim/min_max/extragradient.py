@@ -11,7 +11,7 @@ class Extragradient(Algorithm):
 
         H = prox_a(AG(X − aU));   X ← prox_a(AG(X − aU(H)))
 
-    U(H) is taken on a fresh batch, and AG is accelerated gossip. It equals a third party's code (data_sim_sp).
+    U(H) is taken on a fresh batch, and AG is accelerated gossip.
     """
 
     sends = "2K rows"

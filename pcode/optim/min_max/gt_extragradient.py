@@ -11,7 +11,7 @@ class GtExtragradient(Algorithm):
 
         Y ← WY + U − P;   P ← U;   X ← WX − a(Y + U(X − aY) − U)
 
-    Both gradients are taken on one batch. It equals a third party's code (data_sim_sp).
+    Both gradients are taken on one batch.
     """
 
     sends = "X and Y"

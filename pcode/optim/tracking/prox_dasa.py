@@ -26,7 +26,9 @@ class ProxDasa(Algorithm):
     search_space = {"lr": Range(0.1, 30.0), "averaging_weight": Range(0.03, 1.0, most=1.0)}
     examples = ({"lr": 0.5}, {"lr": 0.5, "gossip_rounds": 2, "l1_penalty": 1e-3, "constraint": "box"})
 
-    alpha: Annotated[float, Field(gt=0, le=1)] = setting(0.1, "α: the weight of the new.", flag="averaging_weight")
+    alpha: Annotated[float, Field(gt=0, le=1)] = setting(
+        0.1, "α: the weight of the new term in each average.", flag="averaging_weight"
+    )
     rounds: int = setting(1, flag="gossip_rounds")
 
     def start(self, x: Rows) -> None:

@@ -41,7 +41,9 @@ class ClockFlags(Group):
     uplink: Positives | None = flag(
         None, "Bits a second that a node's messages share: one value, or one for each node. Unset: no limit."
     )
-    downlink: Positives | None = flag(None, "The same for the messages that a node receives.")
+    downlink: Positives | None = flag(
+        None, "Bits a second that a node's incoming messages share, given as for --uplink."
+    )
     latency: NonNegative = flag(0.0, "Seconds that a message takes, besides its size over the bandwidth.")
     compute_time: Numbers = flag((0.0,), "Seconds for a mini-batch gradient: one value, or one for each node.")
     device_file: FilePath | None = flag(
@@ -49,14 +51,14 @@ class ClockFlags(Group):
     )
     stragglers: Natural = flag(0, "How many nodes, from node 0 on, compute slowly.", when=_computes)
     straggler_slowdown: Positive = flag(
-        10.0, "Multiplies their --compute_time.", when=lambda s: s.stragglers and _computes(s)
+        10.0, "Multiplies the stragglers' --compute_time.", when=lambda s: s.stragglers and _computes(s)
     )
-    compute_jitter: NonNegative = flag(0.0, "σ of a log-normal factor, of mean 1, on each such time.", when=_computes)
+    compute_jitter: NonNegative = flag(0.0, "σ of a log-normal factor, of mean 1, on --compute_time.", when=_computes)
     message_loss: BelowOne = flag(0.0, "Probability that a message is lost, and so sent again.")
-    link_failure: BelowOne = flag(0.0, "Probability that a link is down for a while.")
-    node_failure: BelowOne = flag(0.0, "Probability that a node is cut off for a while.")
+    link_failure: BelowOne = flag(0.0, "Probability that a link is down, for --failure_length.")
+    node_failure: BelowOne = flag(0.0, "Probability that a node is cut off, for --failure_length.")
     failure_length: Count = flag(
-        10, "That while, in iterations that communicate.", when=lambda s: s.link_failure or s.node_failure
+        10, "How long a failure lasts, in iterations that communicate.", when=lambda s: s.link_failure or s.node_failure
     )
     availability: Availability | None = flag(
         None, "When nodes are online, in simulated seconds: a CSV with the header node,start,end, or such triples."

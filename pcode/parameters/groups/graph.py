@@ -36,5 +36,7 @@ class GraphFlags(Group):
         when=lambda settings: settings.comm_algo != "all_reduce",
     )
     comm_algo: Literal["gossip", "all_reduce"] | None = flag(None, "all_reduce replaces the graph by the complete one.")
-    edge_fraction: Fraction = part_flag(0.0, "Probability that a link is active in a step.", aliases=("edge_prob",))
+    edge_fraction: Fraction = part_flag(
+        0.0, "Probability that a link is active in a step. Unset: 1, unless --one_edge.", aliases=("edge_prob",)
+    )
     one_edge: bool = part_flag(False, "One active link per step: nodes take turns to pick a neighbour.")

@@ -27,7 +27,10 @@ class OptimizerFlags(Group):
     adam_beta_2: BelowOne = part_flag(0.999, "Adam: decay of the second moment.")
     adam_eps: Positive = part_flag(1e-8, "Adam: added to the denominator.")
     local_step: Count = part_flag(1, "Communicate on every H-th iteration only. Compare --local_steps.")
-    local_steps: Count = part_flag(1, "Gradient steps to a round, as in led and diloco. Gossip takes --local_step.")
+    local_steps: Count = part_flag(
+        1,
+        "Gradient steps to a round, as in led. The DiLoCos default to 24. Gossip takes --local_step.",
+    )
     turn_on_local_step_from: Natural = part_flag(0, "Communicate on every iteration before this epoch.")
     consensus_stepsize: NonNegative = part_flag(0.9, "Consensus step size γ. Strong compression needs far less.")
     gamma_decay: Positive | None = part_flag(None, "Divides --consensus_stepsize at each of --lr_change_epochs.")

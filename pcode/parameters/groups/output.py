@@ -47,13 +47,18 @@ class OutputFlags(Group):
     checkpoint_dir: FilePath | None = flag(None, "The run folder, if --out is unset.", "output", lambda s: not s.out)
     checkpoint: FilePath = flag(
         "./data/checkpoint",
-        "Otherwise the folder is CHECKPOINT/DATA/ARCH/EXPERIMENT/TIMESTAMP.",
+        "Without --out, the folder is CHECKPOINT/DATA/ARCH/EXPERIMENT/TIMESTAMP.",
         "output",
         _names_folder,
         aliases=("-c",),
     )
-    experiment: Text | None = flag(None, "An optional level of that path.", "output", _names_folder)
-    timestamp: Text | None = flag(None, "Its last level. Unset: the time and the optimizer.", "output", _names_folder)
+    experiment: Text | None = flag(None, "An optional level of the path under --checkpoint.", "output", _names_folder)
+    timestamp: Text | None = flag(
+        None,
+        "The last level of the path under --checkpoint. Unset: the time and the optimizer.",
+        "output",
+        _names_folder,
+    )
     checkpoint_every: Count | None = flag(None, "Steps between checkpoints. Unset: every 5 minutes.", "output")
     keep_checkpoint: bool = flag(True, "Keep the last checkpoint of a finished run.", "output")
     resume: FilePath | None = flag(None, "Go on with the run in this folder, with its settings.", "output")
@@ -84,7 +89,7 @@ class LoggingFlags(Group):
     log_steps: bool = flag(False, "Write each node's running means at every step to steps/.", "output")
     track_time: bool = flag(False, "Log the time in gradients, communication and the rest.", "report", _times)
     track_detailed_time: bool = flag(False, "Log the time in six finer phases.", "report", _times)
-    display_tracked_time: bool = flag(False, "Print those times every --summary_freq steps.", "output", _times)
+    display_tracked_time: bool = flag(False, "Print the tracked times every --summary_freq steps.", "output", _times)
     tensorboard: bool = flag(False, "Also log to TensorBoard, in the run folder.", "output")
     wandb: bool = flag(False, "Also log to Weights & Biases.", "output")
     project: Text = flag("distributed_adam_type_algorithm", "The wandb project.", "output", lambda s: s.wandb)
@@ -115,7 +120,9 @@ class LaunchFlags(Group):
     timeout: Positive = part_flag(1800.0, "Seconds that a rank waits for another before it ends the job.", "launch")
     max_restarts: Natural = part_flag(0, "How often a job that fails is resumed by itself.", "launch")
     remote_exec: bool = flag(False, "Detach the run from this terminal; it logs to its folder.", "launch")
-    on_cuda: bool = flag(True, "Use GPUs if there are any. Unset: unless the problem is tiny.", "launch")
+    on_cuda: bool = flag(
+        True, "Use GPUs if there are any. Unless you set it, a tiny problem stays on the CPU.", "launch"
+    )
     world: Naturals | None = part_flag(None, "GPU numbers, --n_sub_process for each node in turn.", "launch")
     tf32: bool = part_flag(False, "Let a GPU round the factors of float32 products to 10 bits, which is quicker.")
     comm_device: Literal["cuda", "cpu"] = part_flag("cuda", "cpu moves messages through host memory.", "launch")
@@ -134,5 +141,5 @@ class InertFlags(Group):
     local_rank: Text | None = flag(
         None, "The rank is read from the launcher.", "inert", aliases=("local-rank",), switches=()
     )
-    pin_memory: bool = flag(True, "Batches are cut from data held in memory.", "inert")
+    pin_memory: bool = flag(True, "pcode decides by itself when to pin memory.", "inert")
     user: Text = flag("lin", "Nothing is filed by user.", "inert")

@@ -47,17 +47,21 @@ class DataFlags(Group):
     partition_column: Text | None = part_flag(
         None, "With --partition_data by_column: name or number of the column that says whose a row is."
     )
-    drop_columns: Texts | None = part_flag(None, "Names or numbers of a table's columns that are no features.")
+    drop_columns: Texts | None = part_flag(None, "Names or numbers of a table's columns to leave out of the features.")
     keep_ids: bool = part_flag(False, "Learn from the columns of a table that pcode takes for ids, too.")
-    separator: Text | None = part_flag(None, "Between a table's cells: a character, tab or space. Unset: found out.")
-    decimal_mark: Literal[".", ","] | None = part_flag(None, "Of a table's numbers. Unset: found out.")
-    header: bool | None = part_flag(None, "Whether a line names a table's columns. Unset: found out.")
+    separator: Text | None = part_flag(
+        None, "What separates a table's cells: a character, tab or space. Unset: detected."
+    )
+    decimal_mark: Literal[".", ","] | None = part_flag(
+        None, "The decimal mark of a table's numbers, '.' or ','. Unset: detected."
+    )
+    header: bool | None = part_flag(None, "Whether a line names a table's columns. Unset: detected.")
     target_column: Text | None = part_flag(None, "Name or number of a table's target column. Unset: the last.")
     task: Literal["classification", "regression"] | None = part_flag(None, "Unset: inferred from the targets.")
     standardize: bool = part_flag(False, "Scale each feature to mean 0 and variance 1.")
     raw_pixels: bool = part_flag(False, "Leave pixels at their values from 0 to 255.")
     constant_feature: bool = part_flag(False, "Append a feature of 1 to each sample.")
-    feature_scale: Positive = part_flag(1.0, "A factor on all features, that one included.")
+    feature_scale: Positive = part_flag(1.0, "A factor on all features, the constant one included.")
     drop_remainder: bool = part_flag(False, "Drop the last training samples, so that all shards are of one size.")
     image_size: Count | None = part_flag(None, "Side to which the images of a folder are scaled.")
     tokenizer: Literal["words", "characters"] = part_flag("words", "What a token of text is.")
@@ -83,7 +87,9 @@ class ModelFlags(Group):
     init_distribution: Literal["uniform", "normal"] | None = flag(
         None, "Draw every parameter's start from [0, 1) or N(0, 1). Unset: the model's own start."
     )
-    init_scale: NonNegative = flag(1.0, "A factor on that draw.", when=lambda s: s.init_distribution)
+    init_scale: NonNegative = flag(
+        1.0, "A factor on the draws of --init_distribution.", when=lambda s: s.init_distribution
+    )
     init_per_node: bool = flag(False, "Each node draws a start of its own.", when=lambda s: s.init_distribution)
     bias: bool = part_flag(True, "logistic_regression, binary_logistic: whether there is a bias.")
     feedforward_width: Count = part_flag(100, "feedforward: hidden units.")

@@ -47,7 +47,7 @@ class ByzantineFlags(Group):
     """Byzantine nodes"""
 
     byzantine_ids: Naturals | None = flag(None, "The attackers, such as 2,5. Scores are over the other nodes.")
-    attack: Text | None = flag(None, "What they do (see `pcode list`).", when=lambda s: s.byzantine_ids)
+    attack: Text | None = flag(None, "What the attackers do (see `pcode list`).", when=lambda s: s.byzantine_ids)
     attack_strength: NonNegative = part_flag(1.0, "ε of the attack.")
     aggregator: Text = flag("mean", "How a node combines its neighbours' messages (see `pcode list`).")
     trim_count: Natural = part_flag(

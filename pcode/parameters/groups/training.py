@@ -52,7 +52,9 @@ class TrainingFlags(Group):
     max_bits: Positive | None = flag(None, "Stop early once this many bits have been sent, over all nodes.")
     max_simulated_time: Positive | None = flag(None, "Stop early once the network clock shows this many seconds.")
     target_value: Real | None = flag(None, "Stop early at the first evaluation where --target_metric reaches this.")
-    target_metric: Text = flag("train_loss", "The column that is watched.", when=lambda s: s.target_value is not None)
+    target_metric: Text = flag(
+        "train_loss", "The column that --target_value applies to.", when=lambda s: s.target_value is not None
+    )
     batch_size: Count = flag(256, "Batch size on each node.", when=lambda s: not s.true_gradient, aliases=("-b",))
     true_gradient: bool = flag(False, "Use a node's whole shard as its batch.")
     sampling: Literal["reshuffle", "iid"] = flag(
@@ -116,13 +118,15 @@ class RateFlags(Group):
         sets=_MULTISTEP,
     )
     lr_warmup_epochs: Natural = part_flag(
-        5, "Epochs of that rise.", when=lambda s: s.lr_warmup, sets=_MULTISTEP | {"lr_warmup": True}
+        5, "The length of --lr_warmup in epochs.", when=lambda s: s.lr_warmup, sets=_MULTISTEP | {"lr_warmup": True}
     )
     lr_change_epochs: Numbers | None = part_flag(
         None, "Epochs at which the learning rate changes, such as 150,225.", when=_has_milestones, sets=_MULTISTEP
     )
     lr_decay: Positive = part_flag(
-        10.0, "custom_multistep: DIVIDES the learning rate at each of them.", when=lambda s: s.lr_change_epochs
+        10.0,
+        "custom_multistep: DIVIDES the learning rate at each of --lr_change_epochs.",
+        when=lambda s: s.lr_change_epochs,
     )
     lr_fields: Text | None = part_flag(None, "strict: each segment's first and last rate, such as 0.1,0.5/0.5,0.")
     lr_scale_indicators: Naturals | None = part_flag(None, "strict: 0 linear, 1 quadratic or 2 hyperbolic, each.")
@@ -134,7 +138,7 @@ class RateFlags(Group):
     )
     lr_power: Annotated[NonNegative, Field(le=10)] = part_flag(1.0, "See --lr_offset.", sets=_INVERSE_POWER)
     lr_onecycle_low: NonNegative = part_flag(0.15, "custom_one_cycle: the learning rate at the cycle's ends.")
-    lr_onecycle_high: NonNegative = part_flag(3.0, "custom_one_cycle: the learning rate at its top.")
+    lr_onecycle_high: NonNegative = part_flag(3.0, "custom_one_cycle: the learning rate at the cycle's top.")
     lr_onecycle_extra_low: NonNegative = part_flag(0.0015, "custom_one_cycle: the final learning rate.")
     lr_onecycle_num_epoch: Count = part_flag(46, "custom_one_cycle: epochs in the cycle.")
     cosine_warmup_epoch: Natural = part_flag(0, "cosine, cosine_constant: epochs of rise from 0.")
