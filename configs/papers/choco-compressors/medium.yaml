@@ -5,9 +5,8 @@ extends: paper.yaml
 
 base:
   data: mnist
-  arch: mlp
-  mlp_layers: 1
-  mlp_hidden: 32
+  arch: feedforward
+  feedforward_width: 32
   reshuffle_per_epoch: false
   batch_size: 16
   base_batch_size: null
@@ -18,4 +17,4 @@ base:
   eval_n_points: 1
 
 grid:
-  lr: [0.01, 0.04]
+  lr: [0.03, 0.1]

@@ -2,7 +2,7 @@
 version: 1
 extends: paper.yaml
 
-base: {data: mnist, arch: mlp, mlp_layers: 1, mlp_hidden: 32, num_epochs: 32, eval_n_points: 16, eval_subset: 2000}
+base: {data: mnist, arch: feedforward, feedforward_width: 32, num_epochs: 32, eval_n_points: 16, eval_subset: 2000}
 
 methods:
   centralized: {optimizer: sgd, graph_topology: complete, grid: &sizes {n_nodes: [4, 16, 36, 64]}}
@@ -23,6 +23,3 @@ methods:
   CHOCO social: {<<: [*choco, *social], consensus_stepsize: 0.5}
   no communication: {optimizer: sgd, comm_algo: all_reduce, local_step: 1000000000, turn_on_local_step_from: 0, grid: *sizes}
   no communication, 32 nodes: {optimizer: sgd, comm_algo: all_reduce, local_step: 1000000000, turn_on_local_step_from: 0, <<: *social}
-
-grid:
-  lr: [0.01, 0.03, 0.1]
