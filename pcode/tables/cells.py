@@ -3,7 +3,8 @@
 import difflib
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 
 from pcode.errors import InputError
 
@@ -44,9 +45,12 @@ def as_number(cell: str) -> float | None:
     >>> [as_number(cell) for cell in ("1,5", "1.234,5", "1 234", "1,234,567", "TRUE", "inf", "1_0")]
     [1.5, 1234.5, 1234.0, 1234567.0, 1.0, None, None]
     """
-    if (grouped := _GROUPED.fullmatch(cell)) and not EITHER_WAY.fullmatch(cell):
-        cell = cell.replace(grouped[1], "")
-    value = _TRUTHS.get(cell.lower(), parse_number(cell))
+    try:
+        value: float | None = float(cell)
+    except ValueError:
+        if (grouped := _GROUPED.fullmatch(cell)) and not EITHER_WAY.fullmatch(cell):
+            cell = cell.replace(grouped[1], "")
+        value = _TRUTHS.get(cell.lower(), parse_number(cell))
     return value if value is not None and math.isfinite(value) and "_" not in cell else None
 
 
@@ -60,10 +64,18 @@ def is_value(cell: str) -> bool:
     return is_amount(cell) or bool(_DATE.match(cell))
 
 
-def holds_values(column: Iterable[str]) -> bool:
-    """Tell whether most of the filled cells are numbers or dates."""
-    filled = [cell for cell in column if not is_missing(cell)]
-    return bool(filled) and 2 * sum(map(is_value, filled)) >= len(filled)
+def holds_values(column: Sequence[str]) -> bool:
+    """Tell whether at least half of the filled cells are numbers or dates.
+
+    >>> [holds_values(cells) for cells in (["1", "a", ""], ["1", "a", "b"], ["a", "1", "2"], ["", "?"])]
+    [True, False, True, False]
+    """
+    lead, left = 0, len(column)  # The values lead the words by this many.
+    for cell in column:
+        lead, left = lead + (0 if is_missing(cell) else 1 if is_value(cell) else -1), left - 1
+        if abs(lead) > left:
+            return lead > 0
+    return not all(map(is_missing, column))
 
 
 def split_unit(cell: str) -> tuple[str, str]:
@@ -93,10 +105,17 @@ def is_ambiguous(cell: str, decimal_mark: str) -> bool:
     return bool((found := EITHER_WAY.fullmatch(cell)) and found[1] != decimal_mark)
 
 
-def find_decimal_mark(cells: Iterable[str], delimiter: str | None) -> str:
-    marked = [cell for cell in cells if ("," in cell or "." in cell) and as_number(cell) is not None]
-    plain = [cell for cell in marked if not EITHER_WAY.fullmatch(cell) and cell.count(",") < 2 > cell.count(".")]
-    commas = sum(cell.rfind(",") > cell.rfind(".") for cell in plain)
-    if plain:
-        return "," if 2 * commas > len(plain) else "."
+def find_decimal_mark(cells: Sequence[str], delimiter: str | None) -> str:
+    """Return the mark that more of the unambiguous numbers have, or the point if they tie."""
+
+    def having(mark: str, other: str) -> Iterator[str]:
+        for cell in cells:
+            is_last = cell.count(mark) == 1 and cell.count(other) < 2 and cell.find(mark) > cell.find(other)
+            if is_last and as_number(cell) is not None and not EITHER_WAY.fullmatch(cell):
+                yield cell
+
+    commas = len([*having(",", ".")])
+    points = len([*islice(having(".", ","), commas + 1)])
+    if commas or points:
+        return "," if commas > points else "."
     return "," if delimiter == ";" else "."

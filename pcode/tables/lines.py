@@ -11,6 +11,7 @@ from pcode.tables.cells import SPREADSHEET_ERROR, as_number, is_amount
 SURVEYED = 100  # lines or cells that decide what all are
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]|\x1b\\[[0-9;]*m")  # left by pasting, and by joining files
 _COMMENT = re.compile(r'"?#|%(\s|%|$)|//|```|"?sep=.?"?$')
+_ROW_START = re.compile(r'["-]?(?!sep=)[^\W_]')
 _END_COMMENT = re.compile(r'\s+#(?!\d)[^"]*$')
 _FILLER = ' \t,;|"\xa0'
 
@@ -26,7 +27,7 @@ def content_lines(text: str, keeps_empty_rows: bool = False) -> tuple[dict[int, 
     content, comments = {}, {}
     source = (text if text.isascii() and "\x1b" not in text else _INVISIBLE.sub("", text)).split("\n")
     for number, line in enumerate(source, 1):
-        if line[:1].isalnum() and "#" not in line and '"' not in line and not line.startswith("sep="):
+        if _ROW_START.match(line) and "#" not in line and not line.count('"') % 2:
             content[number] = line
         elif not line.strip(" \xa0" if keeps_empty_rows else _FILLER):
             continue
@@ -83,7 +84,7 @@ def split_cells(line: str, separator: str | None, keeps_empty_end: bool = False)
         cells = next(csv.reader([spaced], delimiter=separator or " ", skipinitialspace=True))
     else:
         cells = line.split(separator)
-    cells = [cell.strip() for cell in cells]
+    cells = list(map(str.strip, cells))
     while cells and not cells[-1] and not keeps_empty_end:
         cells.pop()
     return cells

@@ -5,7 +5,8 @@ import io
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, zip_longest
@@ -56,30 +57,50 @@ class TableFile:
     ) -> None:
         self.path, self._dialect = path, dialect or Dialect()
         self.units: dict[int, str] = {}  # by column, from a line below the header
+        self.names: Cells | None
+        self._frame: pd.DataFrame | None = None  # A Parquet file has typed columns, which need no parsing.
+        self._separator: str | None = _UNIT
+        self._text: dict[int, np.ndarray] = {}
+        package = BINARY_SUFFIXES.get(suffix_of(path))
+        require(not (package and self._dialect.separator), f"{path} has cells of its own, so leave --separator out.")
+        surveyed = self._take_frame() if package == "pyarrow" else self._take_lines(is_header, keeps_empty_rows)
+        self._surveyed = [*zip_longest(*surveyed, fillvalue=""), *[("",)] * self.width]
+        cells = [cell for row in surveyed for cell in row]
+        self.decimal_mark = self._dialect.decimal_mark or find_decimal_mark(cells, self._separator)
+
+    def _take_frame(self) -> list[Cells]:
+        """Read a Parquet file, and return a sample of its rows. They are numbered as lines below a header are."""
+        require(self._dialect.header is not False, f"{self.path} names its columns, so leave --header out.")
+        with _reading(self.path):
+            frame = pd.read_parquet(self.path)
+        require(frame.size, f"{self.path} holds no samples.")
+        self.names, self.width = list(map(_as_cell, frame.columns)), frame.shape[1]
+        self._frame, self.line_numbers = frame.set_axis(range(self.width), axis=1), list(range(2, len(frame) + 2))
+        return [list(map(_as_cell, row)) for row in frame.take(some(range(len(frame)))).to_numpy(object)]
+
+    def _take_lines(self, is_header: Callable[[Cells], bool] | None, keeps_empty_rows: bool) -> list[Cells]:
+        """Find the header and the rows of a text or a workbook, and return a sample of the rows."""
         lines, comments, rest = self._read(keeps_empty_rows, is_header)
         lower = [self._split(line) for line in some(list(lines.values())[len(lines) // 2 :])]
         widths = self._widths = Counter(map(len, lower))  # gaps at the end shorten a row
         self.width = max(1, *(width for width, count in widths.items() if 2 * count >= max(widths.values())))
         columns = list(zip_longest(*(cells for cells in lower if len(cells) <= self.width), fillvalue=""))
         self.names = self._take_header(lines, columns, is_header)
-        require(lines, f"{path} holds no rows below its header.")
+        require(lines, f"{self.path} holds no rows below its header.")
         self.width = len(self.names) if self.names else self.width
-        self._take_rows_among(comments, lines, columns)
+        if comments:
+            self._take_rows_among(comments, lines, columns)
         self.line_numbers, self._rows = list(lines), list(map(self._unquoted, lines.values()))
         self._require_no_long_row()
         is_tidy = self._separator and not any(f"{end}\n" in rest for end in (self._separator, " "))
         self._rows += (rest.replace(self._separator or "", _UNIT) if is_tidy else rest).split("\n")[:-1]
         if not is_tidy:
             self._rows[len(lines) :] = map(self._unquoted, self._rows[len(lines) :])
-        self.line_numbers += range(TOP + 1, TOP + 1 + len(self) - len(lines))
-        surveyed = [[cell.strip() for cell in line.split(_UNIT)] for line in some(self._rows)]
-        self._surveyed = [*zip_longest(*surveyed, fillvalue=""), *[("",)] * self.width]
-        cells = (cell for column in self._surveyed for cell in column)
-        self.decimal_mark = self._dialect.decimal_mark or find_decimal_mark(cells, self._separator)
-        self._text: dict[int, np.ndarray] = {}
+        self.line_numbers += range(TOP + 1, TOP + 1 + len(self._rows) - len(lines))
+        return [list(map(str.strip, line.split(_UNIT))) for line in some(self._rows)]
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self.line_numbers)
 
     def find(self, wanted: str | int, flag: str) -> int:
         """Find a column by its name, or by its number from 1 or from the end."""
@@ -103,7 +124,7 @@ class TableFile:
 
     def holds_values(self, column: int) -> bool:
         """Tell whether the column holds mostly numbers or dates, and not words."""
-        return holds_values(self._surveyed[column])
+        return self.parsed(column) is not None or holds_values(self._surveyed[column])
 
     def is_filler(self, column: int) -> bool:
         """Tell whether the column has no name and holds nothing, or holds the row numbers that pandas and R save."""
@@ -123,18 +144,19 @@ class TableFile:
 
     def cells(self, column: int) -> np.ndarray:
         """Return the column's cells as they are written."""
-        if column not in self._text:
+        if column not in self._text and self._frame is not None:
+            self._text[column] = np.array(list(map(_as_cell, self._frame[column].tolist())), object)
+        elif column not in self._text:
             wanted = sorted(
                 {column, *(each for each in range(self.width) if self.parsed(each) is None)} - {*self._text}
             )
             frame = self._parse(usecols=wanted, dtype=object)
-            self._text |= {each: np.array([cell.strip() for cell in frame[each].to_numpy()], object) for each in wanted}
+            self._text |= {each: np.frompyfunc(str.strip, 1, 1)(frame[each].to_numpy()) for each in wanted}
         return self._text[column]
 
     def parsed(self, column: int) -> np.ndarray | None:
         """Return the column's numbers if they are all plain, and otherwise None. Whole numbers are exact."""
-        values = self._columns[column]
-        return values if values.dtype.kind in "biuf" and np.isfinite(values).all() else None
+        return self._columns[column]
 
     def numbers(self, column: int, allows_gaps: bool = False) -> np.ndarray:
         """Read a column of numbers. Where gaps are allowed, they become NaN."""
@@ -154,7 +176,7 @@ class TableFile:
         return np.array(values)[places]
 
     def _length_of(self, row: int) -> int:
-        return self._rows[row].count(_UNIT) + 1
+        return self._rows[row].count(_UNIT) + 1 if self._frame is None else self.width
 
     def fault(self, row: int, column: int, cause: str) -> InputError:
         name = f" ({self.names[column]})" if self.names else ""
@@ -181,13 +203,14 @@ class TableFile:
         return value
 
     @cached_property
-    def _columns(self) -> list[np.ndarray]:
+    def _columns(self) -> list[np.ndarray | None]:
         try:
-            frame = self._parse(decimal=self.decimal_mark, **_EXACT)
+            frame = self._parse(decimal=self.decimal_mark, **_EXACT) if self._frame is None else self._frame
         except pd.errors.ParserError:
             self._require_no_long_row()
             raise
-        return [column.to_numpy() for _, column in frame.items()]
+        columns = (column.to_numpy() for _, column in frame.items())
+        return [each if each.dtype.kind in "biuf" and np.isfinite(each).all() else None for each in columns]
 
     def _parse(self, **options: object) -> pd.DataFrame:
         rows = io.BytesIO("\n".join([_UNIT * (self.width - 1), *self._rows, ""]).encode())
@@ -198,9 +221,7 @@ class TableFile:
     def _read(self, keeps_empty_rows: bool, is_header: Callable[[Cells], bool] | None) -> tuple[dict, dict, str]:
         """Return the lines and the comments by number, and the text below line `TOP` if it is all plain rows."""
         if suffix_of(self.path) in BINARY_SUFFIXES:
-            require(not self._dialect.separator, f"{self.path} has cells of its own, so leave --separator out.")
-            self._separator: str | None = _UNIT
-            return _binary_lines(self.path), {}, ""
+            return _sheet_lines(self.path), {}, ""
         text = read_text(self.path).replace(_UNIT, " ")
         text = text.replace("::", "\t") if "::" in text[-200:] else text
         *top, rest = text.split("\n", TOP)
@@ -306,23 +327,28 @@ def in_words(line_numbers: Sequence[int]) -> str:
     return f"line{'s' * (len(line_numbers) > 1)} {shown}{', ...' * (len(line_numbers) > 5)}"
 
 
-def _binary_lines(path: Path) -> dict[int, str]:
-    """Return the rows of a Parquet file, or of a workbook's first sheet, as text."""
-    package = BINARY_SUFFIXES[suffix_of(path)]
-    try:
-        if package == "pyarrow":
-            frame = pd.read_parquet(path)
-            rows = [list(frame.columns), *frame.astype(object).itertuples(index=False)]
-        else:
-            with pd.ExcelFile(path, engine=package) as book:
-                rows = list(pd.read_excel(book, header=None, dtype=object, na_filter=False).itertuples(index=False))
-                if len(book.sheet_names) > 1:
-                    log.warning("Of the sheets of %s, only the first is read: %s.", path, book.sheet_names[0])
-    except ImportError:
-        raise InputError(f"Reading {path} needs a package that is not installed: pip install {package}") from None
-    except Exception as error:  # each format has errors of its own
-        raise InputError(f"Cannot read {path}: {str(error)[:200]}.") from None
-    lines = (_UNIT.join(" ".join(str(cell).replace('"', "'").split()) for cell in row) for row in rows)
+def _sheet_lines(path: Path) -> dict[int, str]:
+    """Return the rows of a workbook's first sheet as text."""
+    with _reading(path), pd.ExcelFile(path, engine="openpyxl") as book:
+        rows = pd.read_excel(book, header=None, dtype=object, na_filter=False).to_numpy()
+        if len(book.sheet_names) > 1:
+            log.warning("Of the sheets of %s, only the first is read: %s.", path, book.sheet_names[0])
+    lines = (_UNIT.join(map(_as_cell, row)) for row in rows)
     found = {number: line for number, line in enumerate(lines, 1) if line.strip(_UNIT)}
     require(found, f"{path} holds no samples.")
     return found
+
+
+def _as_cell(value: object) -> str:
+    return " ".join(str(value).replace('"', "'").split())
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except ImportError:
+        package = BINARY_SUFFIXES[suffix_of(path)]
+        raise InputError(f"Reading {path} needs a package that is not installed: pip install {package}") from None
+    except Exception as error:  # each format has errors of its own
+        raise InputError(f"Cannot read {path}: {str(error)[:200]}.") from None

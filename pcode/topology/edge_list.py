@@ -3,10 +3,11 @@
 import ast
 import re
 import unicodedata
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pcode.errors import InputError, log
+from pcode.errors import InputError, log, require
 from pcode.tables.cells import parse_number
 from pcode.tables.lines import Line, join_units, lines_of
 from pcode.topology.base import Topology
@@ -36,17 +37,21 @@ class EdgeList:
         comments = [row.strip(' \t#%/"') for row in above]
         self._all_one_way = any(re.match(r"directed( graph\b|\W*$)", row, re.IGNORECASE) for row in comments)
         self._header, self._body = self._find_header(comments)
+        self._columns = self._header or ["source", "target", "weight"]
+        self._turns = [name for name in self._columns if meaning_of(name)[0] == "turn"]
+        self._kinds = [name for name in self._columns if name.lower() in ("type", "directed")]
+        self._spellings: dict[str, str] = {}  # the first spelling of each node, by its plain name
+        self._node = cache(self._node_named)
         # Whether anything rules out a matrix.
         self.is_certain = bool(self._header or self._dicts or (self.lines and self._ends(self.lines[-1].cells)[2]))
 
     def topology(self) -> Topology:
-        spellings: dict[str, str] = {}
         lines = self._body if self._header else self._without_size(self._without_title())
-        links = [self._link(line, spellings) for line in lines]
-        names = list(spellings.values())
+        links = list(map(self._link, lines))
+        names = list(self._spellings.values())
         self._require_no_strays(names, links)
         if numbers := numbers_of(names):
-            links = [link._replace(sender=numbers[link.sender], listener=numbers[link.listener]) for link in links]
+            links = [Link(numbers[link.sender], numbers[link.listener], *link[2:]) for link in links]
         return from_weighted_links(in_order(list(dict.fromkeys(numbers.values())) or names), links, str(self.path))
 
     def _require_no_strays(self, names: list[str], links: list[Link]) -> None:
@@ -97,7 +102,8 @@ class EdgeList:
         first, rest = lines[0].cells, lines[1:]
         if not (rest and len(first) <= 2 and all(cell.isdecimal() for cell in first)):
             return lines
-        nodes, pairs = _nodes_in(rest), {frozenset(line.cells[:2]) for line in rest}
+        nodes = _nodes_in(rest)
+        pairs = {frozenset(line.cells[:2]) for line in rest} if int(first[0]) == len(nodes) else set()
         fits = int(first[0]) == len(nodes) and (len(first) == 1 or int(first[1]) in (len(rest), len(pairs)))
         if len(first) == 1 and not fits:
             raise InputError(
@@ -112,28 +118,32 @@ class EdgeList:
             log.info("%s: line %d is taken for the size of the graph.", self.path, lines[0].number)
         return rest if fits else lines
 
-    def _link(self, line: Line, spellings: dict[str, str]) -> Link:
-        where, columns = f"{self.path}, line {line.number}", self._header or ["source", "target", "weight"]
+    def _node_named(self, cell: str) -> str:
+        """Return the node's first spelling, or nothing if the cell is empty or a fraction."""
+        return self._spellings.setdefault(_plain(cell), cell) if cell and not (parse_number(cell) or 0) % 1 > 0 else ""
+
+    def _link(self, line: Line) -> Link:
+        where, columns = f"{self.path}, line {line.number}", self._columns
         first, second, arrow, rest = self._ends(line.cells)
         cells = [first, second, *rest]
         if len(cells) > len(columns):
             hint = "" if self._header else f" {NAME_COLUMNS}"
             raise InputError(f"{where}: expected at most {len(columns)} cells, but found {cells[:12]}.{hint}")
         values: dict[str, Any] = dict(zip(columns, cells, strict=False))
-        ends = [values.pop("source", ""), values.pop("target", "")]
-        if not all(ends) or any((parse_number(end) or 0) % 1 > 0 for end in ends):
+        source, target = values.pop("source", ""), values.pop("target", "")
+        if self._header and (source.lower(), target.lower()) == ("source", "target"):
+            require("source" in self._spellings, f"{where}: the header is repeated. Remove it.")
+        sender, listener = self._node(source), self._node(target)
+        if not (sender and listener):
             raise InputError(f"{where}: expected the two nodes of a link, but found {line.cells[:12]}.")
-        if [end.lower() for end in ends] == ["source", "target"] and self._header and "source" not in spellings:
-            raise InputError(f"{where}: the header is repeated. Remove it.")
-        if any(meaning_of(name)[0] == "turn" and not values.get(name) for name in columns):
+        if not all(map(values.get, self._turns)):
             raise InputError(f"{where}: this link has no turn. Give it one.")
-        if not self._header and parse_number(values.get("weight", "1")) is None:
+        if values and not self._header and parse_number(values["weight"]) is None:
             raise InputError(f"{where}: the weight {values['weight']!r} is not a number. {NAME_COLUMNS}")
         one_way = arrow not in ("<->", "↔", "--") if arrow else self._all_one_way
-        for key in [key for key in values if key.lower() in ("type", "directed")]:
-            if values[key].lower() in ONE_WAY:
+        for key in self._kinds:
+            if values.get(key, "").lower() in ONE_WAY:
                 one_way = ONE_WAY[values.pop(key).lower()]
-        sender, listener = (spellings.setdefault(_plain(end), end) for end in ends)
         if arrow in ("<-", "←"):
             sender, listener = listener, sender
         return Link(sender, listener, one_way, values | self._dict_on(line, where), f"line {line.number}")
@@ -173,7 +183,7 @@ def _plain(name: str) -> str:
 
 
 def _nodes_in(lines: list[Line]) -> set[str]:
-    return {_plain(cell) for line in lines for cell in line.cells[:2] if cell}
+    return set(map(_plain, {cell for line in lines for cell in line.cells[:2] if cell}))
 
 
 def _is_link_between_numbers(line: Line) -> bool:

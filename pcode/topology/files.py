@@ -16,12 +16,13 @@ from scipy.io import loadmat, mminfo, mmread
 from pcode.errors import InputError, log, require
 from pcode.tables.lines import Line, lines_of
 from pcode.textfile import read_text, suffix_of
-from pcode.topology.base import Topology, tidy
+from pcode.topology.base import Topology, pattern, tidy
 from pcode.topology.checks import summing_axes
-from pcode.topology.convert import from_graph, from_matrix
+from pcode.topology.convert import NEARLY, from_graph, from_matrix
 from pcode.topology.edge_list import EdgeList
-from pcode.topology.links import numbers_of
+from pcode.topology.links import mention_unused_weights, numbers_of
 from pcode.topology.matrix_file import matrix_in
+from pcode.topology.weights import from_adjacency
 
 LARGEST_FILE = 2**25  # bytes: about two million links, which take a minute or two to read
 MOST_NODES = 10**7
@@ -83,11 +84,13 @@ def _of_array(matrix: Any, path: Path, first_node: int) -> Topology:
     is_square = matrix.ndim == 2 and matrix.shape[0] == matrix.shape[1] and matrix.dtype.kind in "biuf"
     require(is_square, f"{path} must hold a square matrix of real numbers, but holds {matrix.dtype} {matrix.shape}.")
     weights = tidy(matrix)
+    require(weights.shape[0], f"{path} has no nodes.")
     is_whole = (weights.data % 1 == 0).all()
-    if not is_whole and (weights.diagonal().any() or summing_axes(weights, 1e-6)):
+    if not is_whole and (weights.diagonal().any() or summing_axes(weights, NEARLY)):
         return from_matrix(weights, str(path))
-    graph = nx.from_scipy_sparse_array(weights, create_using=nx.DiGraph if (weights != weights.T).nnz else nx.Graph)
-    return _of_graph(nx.relabel_nodes(graph, lambda node: node + first_node), path)
+    if (weights.data != 1).any():
+        mention_unused_weights(str(path))
+    return from_adjacency(pattern(weights.T), tuple(str(node + first_node) for node in range(weights.shape[0])))
 
 
 def _konect(text: str) -> Any:

@@ -97,7 +97,7 @@ def from_links(nodes: Sequence[Hashable], links: Sequence[Link], source: str) ->
     turns: dict[float | None, list[Link]] = defaultdict(list)
     for link in links:
         values = _values_of(link, source)
-        turns[values.pop("turn", None)].append(link._replace(attributes=values))
+        turns[values.pop("turn", None)].append(link._replace(attributes=values) if link.attributes else link)
     if None in turns and len(turns) > 1:
         raise InputError(f"{source}, {turns[None][0].place}: this link has no turn, but others do. Give it one.")
     return in_turn([_one_turn(nodes, turns[turn], source) for turn in sorted(turns) or [None]])  # type: ignore[type-var]
@@ -134,17 +134,16 @@ def _values_of(link: Link, source: str) -> dict[str, float]:
 
 
 def _one_turn(nodes: Sequence[Hashable], links: Sequence[Link], source: str) -> Topology:
-    number = {node: i for i, node in enumerate(nodes)}
-    heard: dict[tuple[int, int], Link] = {}
+    number, n = {node: i for i, node in enumerate(nodes)}, len(nodes)
+    heard: dict[int, Link] = {}  # by its place in the flattened matrix
     for link in links:
         i, j = number[link.listener], number[link.sender]
-        for entry in () if i == j else [(i, j)] if link.one_way else [(i, j), (j, i)]:
+        for entry in () if i == j else [i * n + j] if link.one_way else [i * n + j, j * n + i]:
             earlier = heard.setdefault(entry, link)
             if earlier is not link:
                 heard[entry] = _merged(earlier, link, source)
-    entries = sorted(heard)
-    rows, columns = np.array(entries, dtype=np.int64).reshape(-1, 2).T
-    adjacency = tidy(sparse.coo_array((np.ones(len(rows)), (rows, columns)), shape=(len(nodes), len(nodes))))
+    rows, columns = np.divmod(np.array(entries := sorted(heard), dtype=np.int64), n)
+    adjacency = tidy(sparse.coo_array((np.ones(len(rows)), (rows, columns)), shape=(n, n)))
     given = [name for name in QUANTITIES if any(name in link.attributes for link in heard.values())]
     values = {name: np.array([heard[entry].attributes.get(name, math.nan) for entry in entries]) for name in given}
     return from_adjacency(adjacency, tuple(map(str, nodes)), values)
@@ -160,16 +159,20 @@ def _merged(earlier: Link, later: Link, source: str) -> Link:
     return earlier._replace(attributes={**earlier.attributes, **later.attributes})
 
 
+def mention_unused_weights(source: str) -> None:
+    log.warning(
+        "%s: the weights on its links are not used, since they form no mixing matrix. "
+        "For that, each node's weights must sum to 1, with that of a link to itself.",
+        source,
+    )
+
+
 def _mention_unused(links: Sequence[Link], source: str) -> None:
     keys = {str(key) for link in links for key, value in link.attributes.items() if str(value) not in ("1", "1.0")}
     for key in sorted(keys):
         name = meaning_of(key)[0]
         if name == "weight":
-            log.warning(
-                "%s: the weights on its links are not used, since they form no mixing matrix. "
-                "For that, each node's weights must sum to 1, with that of a link to itself.",
-                source,
-            )
+            mention_unused_weights(source)
         elif name not in (*KNOWN, "id", "label", "networkx_key"):
             refuse_misspelling(key, KNOWN, source)
             log.warning("%s: the link attribute %r is not used.%s", source, key, did_you_mean(key, KNOWN))

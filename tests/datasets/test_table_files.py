@@ -340,3 +340,26 @@ def test_a_run_from_before_ids_were_left_out_resumes_with_them(tmp_path):
     (tmp_path / "run/run.json").write_text(json.dumps(record))
     resumed = pcode.run(resume=tmp_path / "run", num_iterations=4)
     assert torch.equal(resumed.parameters, pcode.run(**flags, num_iterations=4).parameters)
+
+
+def test_typed_parquet_columns_read_as_their_text_does(tmp_path):
+    frame = pd.DataFrame(
+        {
+            "small": np.array([3, -7, 100, 2], np.int8),
+            "single": np.array([0.5, 1.125, -2, 8], np.float32),
+            "flag": [True, False, False, True],
+            "nullable": pd.array([4, 9, 1, 1], "Int64"),
+            "spelt": ["1.5", "2", "30", "4"],
+            "colour": pd.Categorical(["red", "blue", "Red ", "blue"]),
+            "kind": ["dog", "cat", "dog", "cat"],
+        }
+    )
+    frame.to_parquet(path := tmp_path / "pets.parquet")
+    data = datasets.build(str(path), {})
+    assert data.train.inputs.tolist()[:2] == [[3, 0.5, 1, 4, 1.5, 0, 1], [-7, 1.125, 0, 9, 2, 1, 0]]
+    frame.to_csv(tmp_path / "pets.csv", index=False)
+    assert torch.equal(data.train.inputs, datasets.build(str(tmp_path / "pets.csv"), {}).train.inputs)
+    pd.DataFrame(np.arange(12.0).reshape(4, 3)).rename(columns=str).to_parquet(path)
+    assert datasets.build(str(path), {}).train.inputs.tolist() == [[0, 1], [3, 4], [6, 7], [9, 10]]
+    with pytest.raises(InputError, match="leave --header out"):
+        datasets.build(str(path), {"header": False})

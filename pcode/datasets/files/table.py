@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from pcode.datasets.arrays import LabelledArrays, assemble, float_type, held_out_path
 from pcode.datasets.targets import tidy_labels
@@ -94,19 +95,21 @@ def _inputs(table: TableFile, columns: Sequence[int], vocabularies: Sequence[np.
         if words is None:
             inputs[end - 1] = table.numbers(column)
             continue
-        inputs[end - len(words) : end] = is_word = words[:, None] == _categories(table, column)
+        categories, places = _categories(table, column)
+        inputs[end - len(words) : end] = is_word = (words[:, None] == categories)[:, places]
         if strangers := int((~is_word.any(axis=0)).sum()):
             log.warning("%s: %d rows have a %s that training lacks.", table.path, strangers, table.name(column))
     return inputs.T
 
 
-def _categories(table: TableFile, column: int) -> np.ndarray:
-    """A missing value is a category of its own."""
-    return tidy_labels(table.read(column, lambda cell: "" if is_missing(cell) and cell != "-" else cell))
+def _categories(table: TableFile, column: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the category of each distinct cell, and which of those each row has. Missing values are one category."""
+    places, cells = pd.factorize(table.cells(column))
+    return tidy_labels(np.array(["" if is_missing(cell) and cell != "-" else cell for cell in cells])), places
 
 
 def _vocabulary(table: TableFile, column: int) -> np.ndarray:
-    words = np.unique(_categories(table, column))
+    words = np.unique(_categories(table, column)[0])
     amounts = sum(word[:1].isdigit() and as_number(word.split()[0]) is not None for word in words.tolist())
     if len(words) > max(FEW_WORDS, min(MOST_WORDS, len(table) / 2)) or amounts > FEW_WORDS:
         raise InputError(
