@@ -1,6 +1,7 @@
 """From the plans of some runs to the live objects of their block, for one rank."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,6 +15,7 @@ from pcode.problems.batches import Batches
 from pcode.problems.classes import Minimisation
 from pcode.problems.engines import Hardware, choose_engine
 from pcode.problems.oracle import privacy_of
+from pcode.problems.problem import Problem
 from pcode.problems.saved_models import load_models
 from pcode.registry import is_built_in
 from pcode.row_watch import RowWatch
@@ -23,7 +25,7 @@ from pcode.training.block import AS_IS, AlgorithmBlock, Block, Run
 from pcode.training.grouping import joined
 from pcode.training.memory import require_room
 from pcode.training.method import build_network
-from pcode.training.plan import Plan
+from pcode.training.plan import Plan, dtype_of
 from pcode.training.timeline import Rates, Timeline
 from pcode.training.workload import build_batches, build_oracle, build_problem, split
 from pcode.transport.base import Transport
@@ -33,7 +35,7 @@ def assemble(
     plans: Sequence[Plan], transport: Transport, hardware: Hardware, kind: Callable[..., Block] = AlgorithmBlock
 ) -> Block:
     """Build the block of plans that have one `block_key`. Raise `Split` if they cannot share one after all."""
-    first, settings, n = plans[0], plans[0].settings, plans[0].topology.n
+    first, n = plans[0], plans[0].topology.n
     inside_is_users = len(plans) > 1 and _calls_users_code(first)
     shape = BlockShape(len(plans), n, inside_is_users or (len(plans) > 1 and _is_users_method(first)))
     exchange = HaloExchange(transport, n, hardware.watch, shape)
@@ -41,7 +43,14 @@ def assemble(
     of_seeds = {plan.settings.manual_seed: plan for plan in plans}
     seeds = [list(of_seeds).index(plan.settings.manual_seed) for plan in plans]
     with transport.together():
-        classes, batches = zip(*(_problem_of(plan, hardware) for plan in of_seeds.values()), strict=True)
+        problems = [build_problem(plan) for plan in of_seeds.values()]
+        if "dtype" in first.open:
+            dtype = dtype_of(problems[0])
+            plans = [each.in_dtype(dtype) for each in plans]
+            of_seeds = {plan.settings.manual_seed: plan for plan in plans}
+            hardware = replace(hardware, like=hardware.like.to(getattr(torch, dtype)))
+        settings, pairs = plans[0].settings, zip(of_seeds.values(), problems, strict=True)
+        classes, batches = zip(*(_live_problem(*pair, hardware) for pair in pairs), strict=True)
         problem_class, engine, problem = classes[0], classes[0].engine, classes[0].problem
         if len(plans) > 1 and not all(each.takes_blocks() for each in problem_class.engines):
             raise Split(None, "has a model whose gradients are taken node by node")
@@ -92,9 +101,8 @@ def _witnessed(seeds: Sequence[int]) -> tuple[int, ...]:
     return (apart[len(apart) // 2],) if apart else (0, len(seeds) - 1)
 
 
-def _problem_of(plan: Plan, hardware: Hardware) -> tuple[Minimisation, list[Batches]]:
+def _live_problem(plan: Plan, problem: Problem, hardware: Hardware) -> tuple[Minimisation, list[Batches]]:
     """Return the live problem of the plan's seed, and the batches of each of its levels."""
-    problem = build_problem(plan)
     require_room(plan, problem, hardware)
     levels = plan.problem_class.levels(problem, partial(split, plan=plan))
     engines = [choose_engine(*level, hardware) for level in levels]

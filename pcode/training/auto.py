@@ -29,7 +29,7 @@ def with_auto(plan: AnyPlan) -> AnyPlan:
         plan, asked = _with(plan, {"edge_fraction": 1.0}, are_auto=True), asked - {"edge_fraction"}
     ruled = asked & _rules(plan).keys()
     plan = _with(plan, {name: _without_rule(plan, name) for name in sorted(asked - ruled)}, are_auto=True)
-    return replace(plan, open=frozenset(ruled | _in_need(plan, _provisional(plan))))
+    return replace(plan, open=frozenset(ruled | _in_need(plan, _provisional(plan)) | plan.left_to_model))
 
 
 def settled(plan: AnyPlan, lr: float, quality: float | None) -> AnyPlan:

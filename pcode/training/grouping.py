@@ -54,7 +54,7 @@ def block_key(plan: Plan) -> Hashable:
     ]
     has_own_graph = any(registry is graphs and not is_built_in(graphs[name]) for registry, name in plan.parts)
     objects = tuple((name, id(value)) for name, value in plan.objects.items())
-    return repr(common), plan.form, objects, settings.manual_seed if has_own_graph else None
+    return repr(common), plan.form, objects, settings.manual_seed if has_own_graph else None, "dtype" in plan.open
 
 
 def varying_flags(plan: Plan) -> set[str]:

@@ -74,7 +74,10 @@ class MethodPlan:
 
     @functools.cached_property
     def compressor(self) -> Compressor:
-        return build_compressor(self.comm_op, self.settings.offered(), getattr(torch, self.settings.dtype))
+        flags = self.settings.offered()
+        if "is_biased" not in self.given and not self.settings.is_biased:
+            flags["is_biased"] = None  # Random-k then keeps its own default, and has no request to turn down.
+        return build_compressor(self.comm_op, flags, getattr(torch, self.settings.dtype))
 
     @functools.cached_property
     def conditions(self) -> Conditions:
@@ -96,6 +99,11 @@ class MethodPlan:
     def problem(self) -> Problem | None:
         """Return the problem, if it was given in memory."""
         return None
+
+    @property
+    def left_to_model(self) -> set[str]:
+        """Return the flags that the model decides once it has been built."""
+        return set()
 
     @functools.cached_property
     def problem_class(self) -> type[Minimisation]:

@@ -82,6 +82,10 @@ class Plan(MethodPlan):
         return self.objects.get("problem")
 
     @property
+    def left_to_model(self) -> set[str]:
+        return set() if self.problem or is_built_in(models[self.settings.arch]) else {"dtype"} - self.given
+
+    @property
     def unused(self) -> list[str]:
         return [name for name in self.settings.plain(self.given) if name not in self.used]
 
@@ -101,6 +105,15 @@ class Plan(MethodPlan):
 
     def using(self, flags: set[str]) -> "Plan":
         return replace(self, used=self.used | flags)
+
+    def in_dtype(self, dtype: str) -> "Plan":
+        return replace(self, settings=self.settings.model_copy(update={"dtype": dtype}), open=self.open - {"dtype"})
+
+
+def dtype_of(problem: Problem) -> str:
+    """Return the type in which a user's model runs, unless --dtype is given."""
+    is_double = any(each.dtype == torch.float64 and each.requires_grad for each in problem.model.parameters())
+    return "float64" if is_double else "float32"
 
 
 def make_plan(values: Mapping[str, Any], vet: Callable[[Plan], None] | None = None) -> Plan:
@@ -291,8 +304,7 @@ def _used(settings: Settings, parts: list[Part], objects: Mapping[str, Any]) -> 
 
 def _implied(settings: Settings, objects: Mapping[str, Any], given: frozenset[str]) -> dict[str, Any]:
     if problem := objects.get("problem"):
-        is_double = any(each.dtype == torch.float64 and each.requires_grad for each in problem.model.parameters())
-        return {"dtype": "float64"} if is_double and "dtype" not in given else {}
+        return {} if "dtype" in given else {"dtype": dtype_of(problem)}
     implied: dict[str, Any] = (
         {"dtype": "float64"} if settings.arch == "linear_regression" and "dtype" not in given else {}
     )

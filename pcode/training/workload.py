@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import nn
 
 from pcode.datasets import datasets
@@ -53,9 +52,6 @@ def build_problem(plan: Plan) -> Problem:
             f"train has {len(problem.shard_sizes)} shards, but there are {plan.topology.n} nodes. "
             "If it lists samples, give a collate_fn, such as torch.utils.data.default_collate."
         )
-    is_double = any(parameter.dtype == torch.float64 for parameter in problem.model.parameters())
-    if is_double and "dtype" not in plan.given and plan.settings.dtype == "float32" and not plan.problem:
-        log.warning("The model is in float64, but the run is in float32. Set dtype to either, to choose.")
     return _with_validation(problem, plan.settings.validation_fraction)
 
 

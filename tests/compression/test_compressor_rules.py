@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+import pcode
 from pcode.compression import compressors
 from pcode.compression.build import build_codec
 from pcode.compression.random_k import random_places
@@ -108,6 +109,14 @@ def test_random_k_is_scaled_only_under_its_other_name(caplog):
     assert torch.equal(plain[plain != 0], v[plain != 0])
     assert torch.equal(compress("unbiased_random_k", v, compress_k=10), 5 * plain)
     assert "stays unscaled" in caplog.text and "no contraction here" in caplog.text
+
+
+@pytest.mark.parametrize("comm_op", ["compress_random_k", "compress_random_k+quantize_qsgd"])
+@pytest.mark.parametrize("given", [{}, {"is_biased": True}, {"is_biased": False}])
+def test_random_k_mentions_is_biased_only_to_a_user_who_gave_it_as_false(comm_op, given, caplog):
+    flags = {"data": "quadratic", "data_dim": 4, "arch": "least_squares", "n_nodes": 2, "num_iterations": 1}
+    pcode.run(**flags, optimizer="parallel_choco_v", comm_op=comm_op, compress_k=2, quantize_level=8, **given)
+    assert ("stays unscaled" in caplog.text) == (given == {"is_biased": False})
 
 
 def test_signs_of_the_top_k():

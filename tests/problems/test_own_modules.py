@@ -264,3 +264,33 @@ def test_clipping_after_the_all_reduce_equals_torchs():
         sgd.step()
     found = run(built(mlp), optimizer="all_reduce", partition_data="sorted", weight_decay=0.1, clip_mean_norm=0.05)
     torch.testing.assert_close(found.parameters[1], nn.utils.parameters_to_vector(wanted.parameters()))
+
+
+def table():
+    return pcode.Data((X, Y), None, input_shape=(4,), n_classes=2)
+
+
+def in_double():
+    return built(lambda: nn.Linear(4, 2).double())
+
+
+@pytest.mark.parametrize("optimizer", ["parallel_choco_v", "parameter_server", "ad_psgd"])
+@pytest.mark.parametrize("given", [{}, {"dtype": "float32"}])
+def test_a_registered_module_decides_the_type_as_a_problem_does(optimizer, given, register, tmp_path):
+    flags = FLAGS | given | {"optimizer": optimizer}
+    named = pcode.run(
+        data=register(pcode.datasets, table), arch=register(pcode.models, in_double), **flags, out=tmp_path
+    )
+    direct = pcode.run(problem=pcode.Problem(in_double(), LOSS, (X, Y)), **flags)
+    assert named.parameters.dtype == (torch.float32 if given else torch.float64)
+    torch.testing.assert_close(named.parameters, direct.parameters)
+    assert named.metrics.bits_transmitted.iloc[-1] == direct.metrics.bits_transmitted.iloc[-1]
+    assert pcode.run(resume=tmp_path, num_iterations=12).parameters.dtype == named.parameters.dtype
+
+
+def test_a_sweep_of_a_registered_float64_module_is_found_again_and_kept_apart_from_float32(register, tmp_path):
+    base = FLAGS | {"data": register(pcode.datasets, table), "arch": register(pcode.models, in_double)}
+    sweep = {"base": base, "methods": {"own": {}, "single": {"dtype": "float32"}}, "seeds": [1, 2]}
+    first, again = (pcode.sweep(sweep, tmp_path, jobs=1) for _ in range(2))
+    bits = first.groupby("method").bits_transmitted.max()
+    assert bits["own"] == 2 * bits["single"] and first.wall_time.equals(again.wall_time)
