@@ -11,6 +11,10 @@ two studies and two budgets, and a table of trials.
 `runs_v3.zip` holds only what format 3 added: a private run that was stopped by a signal and has its key, and a run with
 batch norm, beside a plain one. `problem_classes_v3.zip` has a run of each method for min-max, bilevel and manifold
 problems, which `python tests/test_stored_formats.py FILE.zip classes` wrote.
+
+`former_meanings_v1.zip` (of 1b36927) and `former_meanings_v2.zip` (of c0fd360) hold unfinished runs whose flags or
+files mean something else today, with those files, and a sweep. `expected.json` has what that release reached without a
+break, and after lengthening. `written_v1.zip` has a run with its ledger, and a supplement without its figures.
 """
 
 import json
@@ -20,12 +24,15 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+import networkx as nx
+import numpy as np
 import pytest
 import torch
 
 import pcode
 from pcode.registry import is_built_in
 from pcode.runs import checkpoints
+from pcode.training.plan import REGISTRIES
 
 SAMPLES = Path(__file__).parent / "samples"
 TINY = {"data": "synthetic_heterogeneous", "data_dim": 3, "num_classes": 2, "num_train_samples": 30, "batch_size": 4}
@@ -49,6 +56,10 @@ OF_CLASSES = {
     name: flags | ({"n_components": 2} if flags["arch"] == "pca" else {}) for name, flags in OF_CLASSES.items()
 }
 OF_CLASSES["optimistic"] = {"arch": "auc", "local_optimizer": "optimistic", "y_constraint": "box", "y_lr_ratio": 2}
+IN_MEMORY = {
+    "nodes in text": nx.Graph([("2", "0"), ("0", "3"), ("3", "1"), ("2", "3")]),
+    "permutations": [np.roll(np.eye(4), 1, 1), np.full((4, 4), 0.25), np.eye(4)[[1, 0, 3, 2]]],
+}
 
 
 def names_in(archive):
@@ -153,6 +164,83 @@ def test_a_published_command_goes_on_with_the_unfinished_run_of_an_earlier_relea
     (run / "run.json").write_text(json.dumps(record | {"status": "interrupted"}))
     resumed = pcode.run(**flags | {"n_mpi_process": 3, "num_iterations": 12}, out=run)
     assert distance(resumed, json.loads((tmp_path / "at step 12.json").read_text())[name]) < 1e-9
+
+
+@pytest.fixture
+def former(tmp_path, monkeypatch):
+    """Extracts a sample of former meanings into the working folder. Its plugin's parts are removed afterwards."""
+
+    def extract(version):
+        return json.loads((extracted(f"former_meanings_v{version}.zip", tmp_path) / "expected.json").read_text())
+
+    monkeypatch.chdir(tmp_path)
+    before = [set(registry) for registry in REGISTRIES]
+    yield extract
+    for registry, names in zip(REGISTRIES, before, strict=True):
+        for name in set(registry) - names:
+            registry.unregister(name)
+
+
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [
+        (version, name)
+        for version in (1, 2)
+        for name in names_in(SAMPLES / f"former_meanings_v{version}.zip")
+        if name not in ("expected.json", "f", "sweep")
+    ],
+)
+def test_an_unfinished_run_keeps_its_meaning_through_every_resume(version, name, former):
+    expected = former(version)[name]
+    flags = {key: value for key, value in expected["flags"].items() if key == "plugin"}
+    flags |= {"graph_topology": IN_MEMORY[name]} if name in IN_MEMORY else {}
+    assert pcode.load_model(name, **flags) is not None
+    resumed = pcode.run(resume=name, **flags)
+    tolerance = 1e-9 if "dtype" in expected["flags"] else 1e-6
+    assert distance(resumed, expected) < tolerance
+    assert resumed.settings["dtype"] == expected["flags"].get("dtype", "float32")
+    if expected["longer"]:
+        longer = pcode.run(resume=name, num_iterations=18, **flags)
+        assert distance(longer, {"parameters": expected["longer"]}) < tolerance
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [("column of ids", {}), ("column of ids", {"keep_ids": True}), ("header of years", {"header": False})],
+)
+def test_the_same_command_goes_on_with_an_earlier_run_on_a_table(name, flags, former):
+    expected = former(2)[name]
+    with pytest.raises(pcode.InputError, match="--keep_ids True → False"):
+        pcode.run(**expected["flags"], keep_ids=False, out=name)
+    assert distance(pcode.run(**expected["flags"], **flags, out=name), expected) < 1e-9
+
+
+def test_an_earlier_sweep_is_kept_if_asked_and_is_otherwise_superseded(former):
+    former(2)
+    stored = pcode.load("sweep")
+    sweep = {"base": flags_of(next(Path("sweep/sgd").iterdir())), "seeds": [1, 2]}
+    del sweep["base"]["manual_seed"], sweep["base"]["method"]
+    kept = pcode.sweep(sweep, "sweep", jobs=1, keep_old_results=True)
+    assert sorted(kept.wall_time) == sorted(stored.wall_time) and pcode.load("sweep").run.nunique() == 2
+    pcode.sweep(sweep, "sweep", jobs=1)
+    assert sorted(pcode.load("sweep/.superseded/sgd").wall_time) == sorted(stored.wall_time)
+    assert pcode.load("sweep").run.nunique() == 2
+
+
+def test_a_stored_ledger_tells_a_runs_models_from_edited_ones(tmp_path):
+    run = extracted("written_v1.zip", tmp_path / "as written") / "run"
+    assert pcode.run(resume=run, num_iterations=9).status == "finished"
+    run = extracted("written_v1.zip", tmp_path / "edited") / "run"
+    (run / "models/local_model_1.pth").write_bytes(b"mine")
+    with pytest.raises(pcode.InputError, match=r"local_model_1\.pth would be overwritten"):
+        pcode.run(resume=run, num_iterations=9)
+
+
+def test_a_stored_supplement_loads_and_repeats_its_runs(tmp_path):
+    folder = extracted("written_v1.zip", tmp_path) / "supplement"
+    tables = pcode.load(folder / "results"), pcode.sweep(folder / "sweep.yaml", tmp_path / "rerun", jobs=1)
+    stored, again = (each.groupby(["method", "manual_seed"]).train_loss.last().to_dict() for each in tables)
+    assert len(stored) == 4 and again == pytest.approx(stored, abs=1e-9)
 
 
 def test_an_unfinished_private_run_resumes_with_its_noise_and_its_account(tmp_path):

@@ -15,6 +15,7 @@ from safetensors.torch import save_file
 
 from pcode.durable import replacing, write_text
 from pcode.errors import InputError, log, require
+from pcode.runs.migrations import upgraded_manifest
 
 FORMAT = 3  # 3 added a private run's secret key and fresh batch-norm statistics, which earlier releases would ignore
 SECRET_FILE = "secret.key"  # beside the checkpoints of a private run, until it has ended
@@ -101,7 +102,7 @@ def read_manifest(folder: Path) -> Manifest:
         raise InputError(f"The checkpoint {folder} has format {manifest['format']}, from a later pcode. Upgrade pcode.")
     if damaged:
         raise DamagedError(f"The checkpoint {folder} is damaged: {damaged[0]} is not as it was written.")
-    return manifest
+    return upgraded_manifest(manifest)
 
 
 def read_part(

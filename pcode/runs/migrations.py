@@ -1,32 +1,97 @@
 """Bringing what earlier releases stored into the current form. Nothing else knows of former names and defaults.
 
-`pcode.load` reads records without loading torch, so the functions for state import the algorithms themselves.
+`pcode.load` reads records without loading torch, so each function imports what it needs.
 """
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from numbers import Integral
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pcode.errors import log
+from pcode.errors import InputError, log, silenced
 from pcode.registry import is_built_in
 
 if TYPE_CHECKING:
     from pcode.optim.state import State, Tree
+    from pcode.parameters import Settings
+    from pcode.topology.base import Topology
 
 # A run that was not given these flags keeps what it recorded, or these values if it is older than the flag.
 FORMER_DEFAULTS = {"buffers": "local", "local_steps": 1, "dtype": "float32"}
+FORMER_DEFAULTS |= {"keep_ids": True, "header": None, "mixing_step": 1.0, "scoring": "full"}
 # In format 1, the built-in methods kept some state in helper objects, and some under other names.
 _FORMER_HELPERS = ("on_links", "hybrid", "surplus", "gossip")
 _FORMER_NAMES = {"x_hat": "public", "y_hat": "public_tracker", "surplus": "s", "gossip_x": "0", "gossip_y": "1"}
 
 
+def is_of_first_releases(record: Mapping[str, Any]) -> bool:
+    return bool(record) and not record.get("has_ledger")
+
+
 def upgraded_record(record: dict[str, Any]) -> dict[str, Any]:
-    """Return the contents of run.json with the flags that now have to be given for the same run."""
-    if "target_column" in record.get("used", ()) and "keep_ids" not in record["settings"]:
-        # The first releases learned from every column of a table.
-        listed = {name: [*record[name], "keep_ids"] for name in ("given", "used") if name in record}
-        return record | listed | {"settings": record["settings"] | {"keep_ids": True}}
+    """Return the contents of run.json, set right for the two flags that 0.1.0 listed as unused and that act now."""
+    settings, given = record["settings"], record.get("given", ())
+    unused = set(given) - set(record.get("used", given)) if is_of_first_releases(record) else set()
+    if "use_nesterov" in unused and settings.get("optimizer") == "qg_momentum":
+        record = record | {"settings": settings | {"use_nesterov": False}}
+    if "graph_topology" in unused and "n_nodes" not in given:  # A graph file has set the number of nodes.
+        record = record | {"used": [*record["used"], "graph_topology"]}
     return record
+
+
+def with_former_header(record: Mapping[str, Any], settings: Settings) -> Mapping[str, Any]:
+    """Record `--header False` where the first releases took a table's first line of numbers for a sample."""
+    from pcode.tables.cells import is_value
+    from pcode.tables.header import counts_columns
+    from pcode.tables.table import Dialect, TableFile
+
+    is_detected = "target_column" in record.get("used", ()) and record["settings"].get("header") is None
+    if not (is_of_first_releases(record) and is_detected and Path(settings.data).is_file()):
+        return record
+    try:
+        with silenced():
+            names = TableFile(Path(settings.data), Dialect(settings.separator, settings.decimal_mark)).names
+        was_sample = names and all(map(is_value, filter(None, names))) and not counts_columns(names)
+    except InputError:  # The line could be either.
+        was_sample = True
+    return {**record, "settings": record["settings"] | {"header": False}} if was_sample else record
+
+
+def former_topology(graph: Any, spectral_gap: float | None) -> Topology:
+    """Convert a user's graph as the first releases did.
+
+    They ignored the weights on links, kept nodes that are numbers in text in their order, and mixed by a permutation
+    matrix. A file of such a matrix has been read as links by now, but the recorded spectral gap of 0 reveals it.
+    """
+    from pcode.topology.base import Topology
+    from pcode.topology.changing import in_turn
+    from pcode.topology.convert import from_graph, from_matrix, is_networkx, is_sequence
+
+    turns = list(graph) if is_sequence(graph) else [graph]
+    nodes = list(dict.fromkeys(node for turn in turns if is_networkx(turn) for node in turn))
+    nodes = sorted(nodes) if all(isinstance(node, Integral) for node in nodes) else nodes
+
+    def converted(turn: Any) -> Topology:
+        if isinstance(turn, Topology):
+            is_permutation = spectral_gap is not None and abs(spectral_gap) < 1e-12 and turn.adjacency.nnz == turn.n
+            if not is_permutation:
+                return turn
+            turn = turn.adjacency.T
+        if is_networkx(turn):
+            return from_graph(turn, "graph_topology", nodes)
+        return from_matrix(turn, "graph_topology", may_list_links=False)
+
+    phases = [each.unweighted or each for each in map(converted, turns)]
+    return in_turn(phases) if is_sequence(graph) else phases[0]
+
+
+def upgraded_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Return the contents of state.json. Up to format 2, a milestone at the very end did not reach the last step."""
+    if manifest["format"] > 2:
+        return manifest
+    return manifest | {"timeline": manifest["timeline"] | {"skips_last_milestone": True}}
 
 
 def upgraded_state(tree: Tree, state: State) -> Tree:

@@ -99,7 +99,7 @@ def _holds_units(cells: Cells, numeric: list[int]) -> bool:
 
 def _signs_of_header(cells: Cells, below: list[Cells], numeric: list[int]) -> tuple[bool, bool]:
     """Tell whether a row's numbers run as headings do (years, wavelengths), and whether they are unlike those below."""
-    if _counts_columns(cells):
+    if counts_columns(cells):
         has_whole = any(cell.lstrip("-").isdigit() for row in below for cell in row[:-1])
         is_range = 2 * sum(_runs_as_headings(np.array([*map(as_number, row)], float), 1) for row in below) > len(below)
         return not (is_range and cells[0]), not cells[0] or not has_whole
@@ -129,7 +129,7 @@ def _runs_as_headings(numbers: np.ndarray, even_steps: int = 3) -> bool:
     return bool(((steps > 0).all() or (steps < 0).all()) and (_are_years(numbers) or is_even or len(steps) > 7))
 
 
-def _counts_columns(cells: Cells) -> bool:
+def counts_columns(cells: Cells) -> bool:
     """Tell whether this may be the header 0,1,2,... that pandas gives an array. The target may have its own name."""
     *counted, last = cells[cells[:1] == [""] :] or [""]
     is_counting = len(counted) >= 2 and counted == [str(number) for number in range(len(counted))]

@@ -35,7 +35,7 @@ NEARLY = 0.02  # Weights whose sums are this near to 1 are meant to be a mixing 
 
 
 def as_topology(graph: Any, source: str = "graph_topology") -> Topology:
-    topology = from_sequence(graph, source) if _is_sequence(graph) else _unchecked(graph, source)
+    topology = from_sequence(graph, source) if is_sequence(graph) else _unchecked(graph, source)
     if not isinstance(topology, Complete | RandomMatchings):
         require_connected(topology.adjacency, topology.names, source)
         require_contraction(topology, source)
@@ -63,7 +63,7 @@ def from_weighted_links(nodes: Sequence[Hashable], links: Sequence[Link], source
 
 def from_sequence(graphs: Sequence[Any], source: str) -> Topology:
     """networkx graphs share their nodes by name, so each may leave out those that sit its turn out."""
-    nodes = in_order(list(dict.fromkeys(node for graph in graphs if _is_networkx(graph) for node in graph)))
+    nodes = in_order(list(dict.fromkeys(node for graph in graphs if is_networkx(graph) for node in graph)))
     phases = [_unchecked(graph, f"{source}[{turn}]", nodes) for turn, graph in enumerate(graphs)]
     for turn, phase in enumerate(phases):
         require(not phase.changes, f"{source}[{turn}] is itself a changing graph. List its turns instead.")
@@ -71,7 +71,7 @@ def from_sequence(graphs: Sequence[Any], source: str) -> Topology:
     return in_turn(phases)
 
 
-def from_matrix(matrix: Any, source: str, names: Names = None) -> Topology:
+def from_matrix(matrix: Any, source: str, names: Names = None, may_list_links: bool = True) -> Topology:
     """Convert a mixing matrix. In a matrix of only 0 and 1, entry (i, j) is instead a link from i to j."""
     try:
         if hasattr(matrix, "detach"):
@@ -87,7 +87,7 @@ def from_matrix(matrix: Any, source: str, names: Names = None) -> Topology:
         raise InputError(f"{source} must be a square matrix, but its shape is {matrix.shape}.")
     weights = tidy(matrix)
     n = weights.shape[0]
-    if n > 1 and (weights.data == 1).all():
+    if may_list_links and n > 1 and (weights.data == 1).all():
         log.info("%s holds only 0 and 1, so it is read as an adjacency matrix.", source)
         return from_adjacency(pattern(weights.T), names)
     require_mixing_matrix(weights, 1e-6, source)
@@ -127,18 +127,18 @@ def _directed(weights: sparse.csr_array, names: Names) -> Topology:
 def _unchecked(graph: Any, source: str, nodes: Sequence[Hashable] | None = None) -> Topology:
     if isinstance(graph, Topology):
         return graph
-    return from_graph(graph, source, nodes) if _is_networkx(graph) else from_matrix(graph, source)
+    return from_graph(graph, source, nodes) if is_networkx(graph) else from_matrix(graph, source)
 
 
-def _is_networkx(graph: Any) -> bool:
+def is_networkx(graph: Any) -> bool:
     return hasattr(graph, "is_multigraph")
 
 
-def _is_sequence(graph: Any) -> bool:
+def is_sequence(graph: Any) -> bool:
     """Tell a list of graphs from a matrix that is written as a list of rows."""
     if not isinstance(graph, list | tuple):
         return getattr(graph, "ndim", 0) == 3 and len(graph) > 0
     first = graph[0] if graph else None
     if isinstance(first, list | tuple):
         return bool(first) and hasattr(first[0], "__len__") and getattr(first[0], "ndim", 1) > 0
-    return isinstance(first, Topology) or _is_networkx(first) or getattr(first, "ndim", 0) == 2
+    return isinstance(first, Topology) or is_networkx(first) or getattr(first, "ndim", 0) == 2

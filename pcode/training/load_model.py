@@ -42,8 +42,7 @@ def load_model(
     if into is None:
         missing = [name for name in record.get("objects", ()) if name not in flags]
         require(not missing, f"The run had {' and '.join(missing)} in memory. Pass a module for the weights, as into=.")
-        plan = make_plan(with_stored_settings({"resume": str(run.path), **flags}))
-        require_same_run(record, plan)
+        plan = require_same_run(record, make_plan(with_stored_settings({"resume": str(run.path), **flags})))
         with generators_restored():
             problem = build_problem(plan)
     require(into is None or not flags, f"With into, the model is not built, so {', '.join(flags)} cannot act.")

@@ -4,7 +4,6 @@
 pcode/optim/state.py puts an algorithm's attributes back.
 """
 
-import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -13,15 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from pcode.errors import InputError, log, require
+from pcode.errors import InputError, log, require, silenced
 from pcode.parameters import FLAGS, Settings, result_settings
 from pcode.parameters.reading import AUTO, canonical, layered, validate, with_config
 from pcode.parameters.settings import LIMITS
+from pcode.registry import is_built_in
 from pcode.runs import checkpoints
 from pcode.runs.folder import ENDED, RunFolder
+from pcode.runs.migrations import former_topology, is_of_first_releases, with_former_header
 from pcode.runs.provenance.differences import BUDGETS, differences, left_to_pcode
-from pcode.runs.provenance.identity import identify
-from pcode.topology.build import build_topology
+from pcode.runs.provenance.identity import Identity, identify
+from pcode.topology.build import graphs
 from pcode.training.method import topology_of
 from pcode.training.plan import Plan, objects_among
 from pcode.training.timeline import Rates, Timeline
@@ -119,7 +120,7 @@ def find_start(plan: Plan, folder: RunFolder) -> Start:
 
 def start_in(plan: Plan, source: RunFolder, may_start_anew: bool = False) -> Start:
     """Find the checkpoint of `source` to go on from, and refuse a plan of another run."""
-    record, index = source.read_record(), plan.settings.checkpoint_index
+    record, index = with_former_header(source.read_record(), plan.settings), plan.settings.checkpoint_index
     if index is not None and source.path.resolve() == Path(plan.settings.resume or "").resolve():
         path = source.checkpoints_path / f"epoch-{index}"
         require(path.is_dir(), f"{path} does not exist. --save_all_models and --save_some_models keep such epochs.")
@@ -151,21 +152,30 @@ def start_in(plan: Plan, source: RunFolder, may_start_anew: bool = False) -> Sta
         say("Going on with the run in %s from step %d.", source.path, start.manifest.get("step", 0))
         if not start.checkpoint:
             return start
+    return _with_flags_as_begun(start, record, plan, identity)
+
+
+def _with_flags_as_begun(start: Start, record: Mapping[str, Any], plan: Plan, identity: Identity) -> Start:
     left = {name: value for name, value in left_to_pcode(record, identity).items() if value != AUTO}
     auto = frozenset(left.keys() & record.get("auto", ()))
     return replace(start, as_begun=_unused_as_begun(record, plan) | left, auto=auto, record=record)
 
 
 def _on_graph_as_begun(plan: Plan, record: Mapping[str, Any]) -> Plan:
-    """The first releases ignored the weights on a graph's links, which the recorded spectral gap reveals."""
+    """Give a run that the first releases began the graph that they made of a user's file, object or function."""
     graph, gap = plan.objects.get("graph_topology", plan.settings.graph_topology), record.get("spectral_gap")
-    is_own = "graph_topology" in {*record.get("files", ()), *record.get("objects", ())} and graph is not None
-    if gap is None or not is_own or math.isclose(plan.topology.spectral_gap, gap, rel_tol=1e-5):
+    if not (is_of_first_releases(record) or record.get("has_former_graph")):
         return plan
-    if not (unweighted := build_topology(graph, None, {}).unweighted):
+    if isinstance(graph, str) and ((graphs, graph) not in plan.parts or _is_named_by_pcode(graph)):
         return plan
-    former = topology_of(plan.settings, unweighted, plan.topology.n)
-    return replace(plan, topology=former) if math.isclose(former.spectral_gap, gap, rel_tol=1e-5) else plan
+    with silenced():  # Planning has given the notices.
+        graph = plan.build(graphs, graph) if isinstance(graph, str) else graph
+        former = topology_of(plan.settings, former_topology(graph, gap), plan.topology.n)
+    return replace(plan, topology=former, notes=plan.notes | {"has_former_graph": True})
+
+
+def _is_named_by_pcode(graph: str) -> bool:
+    return is_built_in(graphs[graph]) and not graphs.is_file(graph)
 
 
 def equals_unbroken_run(plan: Plan, shorter: RunFolder) -> bool:
@@ -183,10 +193,12 @@ def equals_unbroken_run(plan: Plan, shorter: RunFolder) -> bool:
     return all(np.array_equal((before if step <= first.steps else after).at(step), unbroken.at(step)) for step in steps)
 
 
-def require_same_run(record: Mapping[str, Any], plan: Plan, remedy: str = "") -> None:
-    """Refuse a plan that would build another model, or read other data, than the stored run did."""
-    changes = [each.text for each in differences(record, identify(plan)) if each.kind in ("setting", "file")]
+def require_same_run(record: Mapping[str, Any], plan: Plan, remedy: str = "") -> Plan:
+    """Return the plan as the stored run had it. Refuse one that would build another model or read other data."""
+    record, identity = with_former_header(record, plan.settings), identify(plan)
+    changes = [each.text for each in differences(record, identity) if each.kind in ("setting", "file")]
     require(not changes, f"This differs from the run: {'; '.join(changes)}.{remedy}")
+    return _with_flags_as_begun(Start(), record, plan, identity).continuing(plan)
 
 
 def _unused_as_begun(record: Mapping[str, Any], plan: Plan) -> dict[str, Any]:

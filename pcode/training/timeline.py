@@ -20,6 +20,7 @@ class Timeline:
     points: int  # evaluations within `first_budget`
     first_budget: int  # the steps that were first asked for; a longer run keeps their spacing
     is_geometric: bool
+    skips_last_milestone: bool = False  # This holds for a run that an earlier release began.
 
     @classmethod
     def of(cls, settings: Settings, steps_per_pass: int) -> "Timeline":
@@ -67,6 +68,10 @@ class Rates:
             schedule_name(settings), {**offered, "peak": peak, "n_epochs": timeline.epochs}
         )
         self._length, self._epochs, self._steps = timeline.steps_per_epoch, timeline.epochs, timeline.steps
+        if timeline.skips_last_milestone and schedule_name(settings) == "custom_multistep":
+            is_warming = settings.lr_warmup and self._epochs < settings.lr_warmup_epochs
+            if not is_warming and max(settings.lr_change_epochs or (), default=0) <= self._epochs:
+                self._epochs = self._last_inside
         self._warmup_steps = 0 if settings.const_lr else settings.lr_warmup_steps
         self.is_constant = schedule_name(settings) == "constant" and not self._warmup_steps
         self._peak = peak if "peak" in schedules.arguments(schedule_name(settings)) else None
@@ -80,9 +85,13 @@ class Rates:
     def at(self, step: int) -> Any:
         rate = self._schedule(step, min(step / self._length, self._epochs))
         if rate is None:
-            inside = math.ceil(self._epochs * self._length - 1e-9) - 1 or 0.5
-            rate = self._schedule(step, inside / self._length)
+            rate = self._schedule(step, self._last_inside)
         return rate if step >= self._warmup_steps else rate * (step / self._warmup_steps)
+
+    @property
+    def _last_inside(self) -> float:
+        """Return the epoch position of the last step before the schedule's end."""
+        return (math.ceil(self._epochs * self._length - 1e-9) - 1 or 0.5) / self._length
 
 
 def evaluation_interval(settings: Settings) -> int:

@@ -1,6 +1,5 @@
 import gzip
 import io
-import json
 import logging
 import re
 
@@ -327,19 +326,6 @@ def test_a_run_that_diverges_on_raw_features_suggests_standardizing(tmp_path, ca
     )
     assert pcode.run(data=path, arch="linear_regression", num_epochs=50).status == "diverged"
     assert "Try --standardize True" in caplog.text
-
-
-def test_a_run_from_before_ids_were_left_out_resumes_with_them(tmp_path):
-    (path := tmp_path / "ids.csv").write_text("id,a,y\n" + "".join(f"{n},{n % 5}.5,{n % 2}\n" for n in range(12)))
-    flags = {"data": path, "arch": "logistic_regression", "n_nodes": 2, "keep_ids": True}
-    pcode.run(**flags, num_iterations=2, out=tmp_path / "run")
-    record = json.loads((tmp_path / "run/run.json").read_text())
-    del record["settings"]["keep_ids"]
-    record["given"].remove("keep_ids")
-    record["used"].remove("keep_ids")
-    (tmp_path / "run/run.json").write_text(json.dumps(record))
-    resumed = pcode.run(resume=tmp_path / "run", num_iterations=4)
-    assert torch.equal(resumed.parameters, pcode.run(**flags, num_iterations=4).parameters)
 
 
 def test_typed_parquet_columns_read_as_their_text_does(tmp_path):

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from pcode.credentials import without_credentials
 from pcode.parameters import FLAGS, Settings
 from pcode.parameters.settings import LIMITS
-from pcode.runs.migrations import FORMER_DEFAULTS
+from pcode.runs.migrations import FORMER_DEFAULTS, is_of_first_releases
 from pcode.runs.provenance.identity import BESIDE_PLUGIN, Identity, plugin_folder
 from pcode.runs.provenance.reads import has_digest
 
@@ -48,11 +48,12 @@ def in_settings(record: Record, now: Identity) -> Iterator[Difference]:
             continue
         if (name in stored) != (name in now.settings) and not (name in FLAGS or name in now.given or name in given):
             continue  # The method has gained or lost this setting since.
-        before, value = stored[name] if name in stored else Settings.plain_default(name), now.settings.get(name)
+        before = stored[name] if name in stored else FORMER_DEFAULTS.get(name, Settings.plain_default(name))
+        value = now.settings.get(name)
         if name in now.auto:
             is_as_asked = name in left and (name in was_auto or name not in given)
         else:
-            is_as_asked = name not in was_auto and (before == value or (name in left and name not in stored))
+            is_as_asked = name not in was_auto and (before == value or (name in left and is_of_first_releases(record)))
         if is_as_asked or (role := FLAGS[name].kind if name in FLAGS else "result") not in ("result", "report"):
             continue
         is_harmless = before == value or name in left or name in now.idle or name in BUDGETS
@@ -97,7 +98,7 @@ def left_to_pcode(record: Record, now: Identity) -> dict[str, Any]:
     """Return the stored values of the flags that the user has not chosen, which a resumed run therefore keeps."""
     stored = record["settings"]
     chosen = set(record.get("given", stored)) - set(record.get("auto", ()))
-    unset = (FORMER_DEFAULTS.keys() & now.settings.keys()) - now.given - chosen
+    unset = (FORMER_DEFAULTS.keys() & now.used) - now.given - chosen
     auto = (name for name in now.auto & stored.keys() if name not in chosen or stored[name] == now.settings[name])
     return {name: stored.get(name, FORMER_DEFAULTS[name]) for name in unset} | {name: stored[name] for name in auto}
 

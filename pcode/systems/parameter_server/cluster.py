@@ -5,12 +5,14 @@ import threading
 import time
 from collections import deque
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from pcode.errors import InputError
 from pcode.problems.engines import Engine
 from pcode.problems.partitions import Shards
 from pcode.problems.problem import Problem
+from pcode.runs.migrations import FORMER_DEFAULTS
 from pcode.systems.kvstore.store import KeyValueStore
 from pcode.systems.parameter_server import messages
 from pcode.systems.parameter_server.messages import COORDINATOR, ControlChannel, WorkOrder, WorkReport
@@ -41,9 +43,9 @@ class Cluster:
         self.leaving: list[int] = []  # workers that have asked to, until the coordinator has heard
         self._reports: deque[WorkReport] = deque()
 
-    def gather(self, engine: Engine) -> None:
-        """Open the store, and create the tables."""
-        plan, problem, hardware = self.plan, engine.problem, engine.hardware
+    def gather(self, plan: Plan, engine: Engine) -> None:
+        """Open the store and create the tables, under the plan as the model or a stored run has settled it."""
+        self.plan, problem, hardware = plan, engine.problem, engine.hardware
         self.tables = tables_for(plan, problem, engine.shards, hardware.like.itemsize, len(self.servers))
         self.server = Server(plan, problem, self.tables)
         self.store = self._open_store(engine)
@@ -122,7 +124,8 @@ class RankCluster(Cluster):
             self.store.close(self.plan.settings.timeout)
 
     def _open_store(self, engine: Engine) -> KeyValueStore:
-        for refusal in self._ask_all(messages.PREPARE, dict.fromkeys(self._others)):
+        settled = self.plan.settings.plain(FORMER_DEFAULTS)
+        for refusal in self._ask_all(messages.PREPARE, dict.fromkeys(self._others, settled)):
             if refusal:
                 raise refusal
         for rank in self._others:
@@ -181,6 +184,10 @@ class RemoteRank:
             refusal = self._prepare(cleanup)
             while True:
                 kind, content = self._next_message()
+                if kind == messages.PREPARE and content != self._plan.settings.plain(content):
+                    # The model, or the stored run that this one goes on with, has settled these flags otherwise.
+                    self._plan = replace(self._plan, settings=self._plan.settings.model_copy(update=content))
+                    refusal = self._prepare(cleanup)
                 if kind == messages.OPEN:
                     self._store = open_store(self._plan, self._transport)
                     self._server.create_tables(self._store)

@@ -119,7 +119,7 @@ class Coordinator:
         settings: Any = plan.settings  # with this system's flags
         self._x, self._network, self._progress, self._engine = run.x, network, run.progress, engine
         self._cluster, self._last, mode = cluster, run.timeline.steps, settings.ps_mode
-        self._cluster.gather(engine)
+        self._cluster.gather(plan, engine)
         self._client = self._cluster.store.client(COORDINATOR)
         lead = {"async": math.inf, "bounded": settings.ps_staleness, "sync": 0}[mode]
         self._schedule = StalenessBound(network.n, lead, plan.key, network.clock, run.oracle.passes)

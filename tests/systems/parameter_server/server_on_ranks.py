@@ -23,6 +23,8 @@ from pcode.transport.mpi import MpiChannel
 RANK = current_world().rank
 ADAM = {"local_optimizer": "adamw", "steps_per_epoch": 6, **iterations(9)}
 STOPPED = {"ps_mode": "sync", "batch_size": 3, **iterations(40), "steps_per_epoch": 40}
+IN_DOUBLE = {"data": "synthetic_heterogeneous", "data_dim": 4, "num_classes": 2, "num_train_samples": 16, "n_nodes": 2}
+IN_DOUBLE |= {"optimizer": "parameter_server", "ps_mode": "sync", "on_cuda": False, **iterations(3)}
 # With two workers. Real ranks must give the bits of one process, with any number of servers.
 REPEATABLE = {
     "sync": (lambda: with_statistics(2), {"ps_mode": "sync"}),
@@ -92,6 +94,8 @@ def three_ranks(folder):
     )
     yield "by torch", by_torch(folder)
     yield "one server", summary(run(lookup(2), ps_fixed_order=True, **ADAM))
+    pcode.models.register("in_double")(lambda: nn.Linear(4, 2).double())
+    yield "in double", summary(pcode.run(**IN_DOUBLE, arch="in_double"))
     yield "stop", raised(failing(2, [1], 1, signalled(signal.SIGTERM))[0], **STOPPED, out=folder / "stopped")
     with mock.patch.object(Momentum, "__call__", side_effect=FloatingPointError("in the optimizer")):
         run(regression(2))

@@ -66,6 +66,12 @@ def test_one_server_gives_the_bits_of_one_process(three):
     assert_is_one_process(three, "one server", "touched rows")
 
 
+def test_workers_take_the_type_that_a_registered_module_settles(three, register):
+    name = register(pcode.models, lambda: torch.nn.Linear(4, 2).double())
+    alone = pcode.run(**server_on_ranks.IN_DOUBLE, arch=name, dtype="float64")
+    assert torch.equal(three.found[0]["in double"]["parameters"], alone.parameters)
+
+
 def test_another_number_of_servers_resumes(four):
     assert_is_one_process(four, "resumed", "touched rows")
     problem, _ = REPEATABLE["touched rows"]
