@@ -286,7 +286,7 @@ class Oracle:
             self.samples += count
             if self.text is not None:
                 self.tokens += count * self.text.tokens_in(int(group.indices.flat[0]))
-        return out if is_whole else out[only]
+        return out if is_whole else out[only].clone()  # A view would keep the rows of all nodes alive.
 
     def _plain(
         self,

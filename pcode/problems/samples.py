@@ -28,6 +28,7 @@ class Samples(ABC):
     runs_user_code = False  # which may draw from the global generators
     ordered = False  # whether each batch continues the one before, as in running text, so that none is shuffled
     shares_records = False  # whether one record of the data is part of several samples, as in users' histories
+    smallest_chunk = 1  # Scoring takes at least this many samples at once, however small the training batch is.
     groups: np.ndarray | None = None  # each sample's value in a table's --partition_column
 
     @abstractmethod
@@ -181,6 +182,7 @@ class Subset(Samples):
     def __init__(self, whole: Samples, indices: np.ndarray) -> None:
         self._whole, self._indices, self.augmented = whole, indices, whole.augmented
         self.runs_user_code, self.shares_records = whole.runs_user_code, whole.shares_records
+        self.smallest_chunk = whole.smallest_chunk
 
     def __len__(self) -> int:
         return len(self._indices)

@@ -153,7 +153,7 @@ class Scorer:
         chosen, chunks = np.concatenate(list(self._chunks(samples))), []
         for weight in np.unique(self.weights[chosen]):
             alike = chosen[self.weights[chosen] == weight]
-            for indices in np.split(alike, range(self.chunk_size, len(alike), self.chunk_size)):
+            for indices in self._split(samples, alike):
                 chunks.append((indices, float(weight) * len(samples)))
         return chunks
 
@@ -163,9 +163,9 @@ class Scorer:
     def _chunks(self, samples: Samples) -> Iterator[np.ndarray]:
         if self.held is not None and self._size(samples) < len(samples):
             chosen = self.held if self.is_whole(samples) else self.held[_chosen(len(self.held), self.subset)]
-            yield from np.split(chosen, range(self.chunk_size, len(chosen), self.chunk_size))
+            yield from self._split(samples, chosen)
         elif self.subset is None or self.is_whole(samples):
-            yield from samples.chunks(self.chunk_size)
+            yield from samples.chunks(max(self.chunk_size, samples.smallest_chunk))
         elif samples.ordered:  # running text is scored from its start
             left = self.subset
             for indices in samples.chunks(self.chunk_size):
@@ -173,9 +173,11 @@ class Scorer:
                 if (left := left - len(indices)) <= 0:
                     return
         else:
-            yield from np.split(
-                _chosen(len(samples), self.subset), range(self.chunk_size, self.subset, self.chunk_size)
-            )
+            yield from self._split(samples, _chosen(len(samples), self.subset))
+
+    def _split(self, samples: Samples, indices: np.ndarray) -> list[np.ndarray]:
+        size = max(self.chunk_size, samples.smallest_chunk)
+        return np.split(indices, range(size, len(indices), size))
 
 
 @functools.lru_cache(maxsize=8)

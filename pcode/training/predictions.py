@@ -33,7 +33,7 @@ def write_predictions(run: Run, path: Path, own: OwnFiles) -> None:
         replica.become(mean[0], buffers, 0, training=False)
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["target", "prediction"])
-        for indices in samples.chunks(run.plan.settings.node_batch_size):
+        for indices in samples.chunks(max(run.plan.settings.node_batch_size, samples.smallest_chunk)):
             outcome = replica.forward(samples.take(indices))
             logits, targets = part_of(outcome.outputs, "logits"), outcome.targets
             outputs = outcome.outputs if logits is None else logits

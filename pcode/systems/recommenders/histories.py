@@ -1,7 +1,5 @@
 """Each user's interactions s₁ ... s_n as examples: the items before one of them, and a candidate to come next."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import torch
 
@@ -54,6 +52,7 @@ class Examples(Samples):
     """
 
     augmented = shares_records = True
+    smallest_chunk = SCORED_AT_ONCE
 
     def __init__(self, histories: Histories, rows: np.ndarray, epoch: int = 0) -> None:
         self._histories, self._rows, self._ratings = histories, rows, histories.ratings
@@ -71,9 +70,6 @@ class Examples(Samples):
         return self._batch(
             indices, self._ratings.rated.draw_outside(self._ratings.users[self._rows[indices // 2]], rng)
         )
-
-    def chunks(self, size: int) -> Iterator[np.ndarray]:
-        return super().chunks(max(size, SCORED_AT_ONCE))
 
     @property
     def labels(self) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Neural graph collaborative filtering (Wang, He, Wang, Feng and Chua, 2019), its graph and its training triples."""
 
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from pcode.datasets.base import hold_out
@@ -21,7 +23,7 @@ from pcode.systems.recommenders.kernels import dropout, sparse_product
 from pcode.systems.recommenders.ranking import FullRanking, RankingColumns
 from pcode.systems.recommenders.ratings import Ratings, require_ratings
 
-SCORED_AT_ONCE = 2**14  # each batch costs a pass over the whole graph, however small it is
+TRIPLES_AT_ONCE = 2**13  # whose rows are gathered from the outputs together
 SLOPE = 0.2
 SMALLEST_NORM = 1e-12
 REG, CUTOFFS = 1e-5, (20,)
@@ -64,11 +66,10 @@ class Laplacian:
 class TripleSamples(TensorSamples):
     """Every pair with one fixed item outside `known`, for scoring and for dividing among nodes. Targets are 0."""
 
+    smallest_chunk = sys.maxsize  # Each batch costs a pass over the whole graph, however small it is.
+
     def __init__(self, pairs: ItemSets, known: ItemSets, epoch: int = 0) -> None:
         super().__init__(*_as_batch(pairs.users, pairs.items, known.fixed_outside(pairs.users, epoch)))
-
-    def chunks(self, size: int) -> Iterator[np.ndarray]:
-        return super().chunks(max(size, SCORED_AT_ONCE))
 
     @property
     def labels(self) -> np.ndarray:
@@ -148,9 +149,13 @@ class NGCF(nn.Module):
         first_item = len(self.user_embedding)
         nodes, places = (triples + triples.new_tensor([0, first_item, first_item])).unique(return_inverse=True)
         outputs = self.outputs(nodes)
-        u, i, j = F.embedding(places, outputs).unbind(dim=1)
+        if len(places) <= TRIPLES_AT_ONCE:
+            gaps = _gaps(outputs, places)
+        else:  # The backward pass gathers each part's rows again, so that they are never all in memory.
+            parts = places.split(TRIPLES_AT_ONCE)
+            gaps = torch.cat([checkpoint(_gaps, outputs, part, use_reentrant=False) for part in parts])
         squares = torch.linalg.vector_norm(outputs, dim=1).square()[places].sum(dim=1)
-        return F.softplus((u * (j - i)).sum(dim=1)) + self.reg / 2 * squares
+        return F.softplus(gaps) + self.reg / 2 * squares
 
     def outputs(self, nodes: torch.Tensor) -> torch.Tensor:
         """Return the rows of these nodes. Users are numbered first, and then items."""
@@ -235,6 +240,11 @@ def ngcf(
         metrics=metrics,  # type: ignore[arg-type]
         higher_is_better=columns.names,
     )
+
+
+def _gaps(outputs: torch.Tensor, triples: torch.Tensor) -> torch.Tensor:
+    u, i, j = F.embedding(triples, outputs).unbind(dim=1)
+    return (u * (j - i)).sum(dim=1)
 
 
 def _unit(rows: torch.Tensor) -> torch.Tensor:

@@ -1,6 +1,5 @@
 """`--data tfrecord`: examples for the sequence model that come ready made, negatives included."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,6 +30,7 @@ class Records(Samples):
     """The examples in one folder. Items are rows of the embedding, and equal histories are kept once."""
 
     shares_records = True
+    smallest_chunk = SCORED_AT_ONCE
 
     def __init__(self, folder: Path, names: FeatureNames, maxlen: int, n_items: int | None) -> None:
         require(len(set(names)) == len(names), "--history_feature, --item_feature and --label_feature must differ.")
@@ -63,9 +63,6 @@ class Records(Samples):
     def take(self, indices: np.ndarray) -> Batch:
         items, targets = torch.from_numpy(self.items[indices]), torch.from_numpy(self.targets[indices])
         return (*self.before(indices), items), targets.float()
-
-    def chunks(self, size: int) -> Iterator[np.ndarray]:
-        return super().chunks(max(size, SCORED_AT_ONCE))
 
     @property
     def labels(self) -> np.ndarray:

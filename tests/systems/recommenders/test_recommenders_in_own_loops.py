@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader
 import pcode
 from pcode.errors import InputError
 from pcode.recommenders import NGCF, SequenceDNN, Sequences, Triples, evaluate, load_ratings
+from pcode.systems.recommenders import ngcf
 
 SHORT = {"batch_size": 64, "lr": 0.02, "num_epochs": 2, "eval_n_points": 1, "ranking_k": [3, 5]}
 OF_NGCF = {
@@ -170,3 +171,25 @@ def test_what_cannot_act_or_does_not_fit_is_refused(folder):
     ]:
         with pytest.raises(InputError, match=message):
             call()
+
+
+def test_a_large_batch_of_triples_has_the_same_losses_and_gradients_in_parts(folder, monkeypatch):
+    ratings = load_ratings(folder)
+    model, triples = NGCF(ratings, **OF_NGCF).eval(), whole(Triples(ratings))
+
+    def losses_and_gradients():
+        losses = model(triples)
+        return losses, torch.autograd.grad(losses.mean(), list(model.parameters()))
+
+    expected = losses_and_gradients()
+    monkeypatch.setattr(ngcf, "TRIPLES_AT_ONCE", len(triples) // 3 - 1)
+    torch.testing.assert_close(losses_and_gradients(), expected)
+
+
+@pytest.mark.parametrize("n_nodes", [1, 7])
+def test_scoring_passes_over_the_graph_once_for_each_set_and_size_of_shard(n_nodes, folder, monkeypatch):
+    sizes, forward = [], NGCF.forward
+    monkeypatch.setattr(NGCF, "forward", lambda model, triples: sizes.append(len(triples)) or forward(model, triples))
+    flags = {"batch_size": 2, "micro_batch_size": 2, "stop_criteria": "iteration", "num_iterations": 1}
+    pcode.run(arch="ngcf", data_dir=folder, optimizer="all_reduce", n_nodes=n_nodes, **flags, **OF_NGCF)
+    assert 2 * max(sizes) >= len(Triples(load_ratings(folder)))
