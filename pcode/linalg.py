@@ -5,6 +5,7 @@ import math
 
 import torch
 
+from pcode.kernels.mixing import small_products
 from pcode.rows import Layout, Matrix, Rows
 
 WIDE = 4096  # entries, from which a product per node is quicker than working on all nodes at once
@@ -13,7 +14,7 @@ WIDE = 4096  # entries, from which a product per node is quicker than working on
 def product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     """Return a @ b for each node."""
     if max(a.shape[1] * a.shape[2], b.shape[1] * b.shape[2], a.shape[1] * b.shape[2]) < WIDE:
-        return (a[:, :, None] * b.mT[:, None]).contiguous().sum(dim=3)
+        return small_products(a, b)
     result = a.new_empty(len(a), a.shape[1], b.shape[2])
     for out, left, right in zip(result, a, b, strict=True):
         out.copy_(left.clone() @ right.clone())  # BLAS may round differently at another alignment
@@ -36,14 +37,14 @@ def orthonormal(directions: torch.Tensor, tolerance: float = 0.0) -> torch.Tenso
     return directions
 
 
-def orthogonalised(matrix: torch.Tensor) -> torch.Tensor:
-    """Take five Newton-Schulz steps, which bring all but the smallest singular values near 1."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
-    o = matrix / matrix.norm().clamp(min=1e-7)
+def orthogonalised(matrices: torch.Tensor) -> torch.Tensor:
+    """Take five Newton-Schulz steps on each node's matrix, which bring all but the smallest singular values near 1."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalised(matrices.mT).mT
+    o = matrices / torch.linalg.vector_norm(matrices.flatten(1), dim=1).clamp(min=1e-7)[:, None, None]
     for _ in range(5):
-        a = o @ o.T
-        o = torch.addmm(o, torch.addmm(a, a, a, beta=-4.775, alpha=2.0315), o, beta=3.4445)
+        a = product(o, o.mT)
+        o = product(2.0315 * product(a, a) - 4.775 * a, o).add_(3.4445 * o)
     return o
 
 
@@ -52,15 +53,9 @@ def dct(x: Rows, layout: Layout, side: int) -> Rows:
     out = x.new_empty(x.shape)
     for matrix in layout.matrices:
         (p, q), (a, b) = matrix.shape, chunk_sides(matrix, side)
+        chunks = x[:, matrix.columns].unflatten(1, (p // a, a, q // b, b)).transpose(2, 3)
         left, right = _basis(a, x.dtype, x.device), _basis(b, x.dtype, x.device)
-        for target, row in zip(out, x, strict=True):  # node by node, or the last bits would depend on their number
-            chunks = (
-                row[matrix.columns]
-                .view(p // a, a, q // b, b)
-                .transpose(1, 2)
-                .clone(memory_format=torch.contiguous_format)
-            )
-            target[matrix.columns] = (left @ (chunks @ right.T)).reshape(-1)
+        out[:, matrix.columns] = _between(left, chunks, right.T).flatten(1)
     return out
 
 
@@ -68,11 +63,18 @@ def inverse_dct(coefficients: Rows, layout: Layout, side: int) -> Rows:
     out = coefficients.new_empty(coefficients.shape)
     for matrix in layout.matrices:
         (p, q), (a, b) = matrix.shape, chunk_sides(matrix, side)
+        chunks = coefficients[:, matrix.columns].unflatten(1, (p // a, q // b, a, b))
         left, right = _basis(a, out.dtype, out.device), _basis(b, out.dtype, out.device)
-        for target, row in zip(out, coefficients, strict=True):
-            chunks = row[matrix.columns].view(p // a, q // b, a, b).clone()
-            target[matrix.columns] = (left.T @ (chunks @ right)).transpose(1, 2).reshape(-1)
+        out[:, matrix.columns] = _between(left.T, chunks, right).transpose(2, 3).flatten(1)
     return out
+
+
+def _between(left: torch.Tensor, chunks: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """Return left @ chunk @ right for every chunk, in two products for each node."""
+    for factor in (right, left.T):
+        rows = chunks.reshape(len(chunks), -1, len(factor))
+        chunks = product(rows, factor.expand(len(chunks), -1, -1)).view(chunks.shape).mT
+    return chunks
 
 
 def chunk_sides(matrix: Matrix, most: int) -> list[int]:

@@ -35,6 +35,10 @@ class Key:
         """Return the key of one run of a block."""
         return self
 
+    def common(self) -> "Key":
+        """Return the key that all runs of a block have. If they have several, the block splits."""
+        return self
+
     def generator(self) -> np.random.Generator:
         return np.random.Generator(self._stream())
 
@@ -69,6 +73,11 @@ class BlockKey(Key):
 
     def of_run(self, run: int) -> Key:
         return self.keys[self.of_runs[run]].child(*self.path)
+
+    def common(self) -> Key:
+        if len(self.keys) > 1:
+            raise Split(self.of_runs.tolist())
+        return self.of_run(0)
 
     def _stream(self) -> np.random.PCG64DXSM:
         raise Split(self.of_runs.tolist() if len(self.keys) > 1 else None, "draws from the key itself")

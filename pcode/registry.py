@@ -40,12 +40,14 @@ def call_with(factory: Callable[..., Part], offered: Mapping[str, Any]) -> Part:
 
 @dataclass(frozen=True)
 class PartInfo:
-    """A data set or a model may declare these besides its arguments, as keywords of `register`."""
+    """A part may declare these besides its arguments, as keywords of `register`."""
 
     defaults: Mapping[str, Any] = field(default_factory=dict)  # for other flags, when this part is chosen
     problem_class: str = "minimisation"  # A model may also return a min_max, bilevel or manifold Problem.
     # A function of flags. It lists the files in --data_dir that users may edit, each after a label, in reading order.
     files: Callable[..., list[tuple[str, Path]]] = list
+    stacked: bool = False  # An attack or an aggregator can serve many readers in one call.
+    symmetric: bool = False  # Its result is the same whichever of a neighbourhood's honest nodes is the reader.
 
 
 class Registry(Generic[Part]):

@@ -18,7 +18,7 @@ from small_runs import CHOCO, SMALL, untimed, words
 import pcode
 from pcode import kernels
 from pcode.kernels import compiler as compiling
-from pcode.kernels import dense, dispatch, entries, mixing, quantizers, selection
+from pcode.kernels import dense, dispatch, entries, mixing, quantizers, selection, sorting
 from pcode.kernels.compiler import compiler
 from pcode.problems import losses
 
@@ -57,6 +57,9 @@ def calls(v):
     yield mixing.product, v, matrix
     yield mixing.add_product, torch.ones(5, width, dtype=v.dtype), v, matrix, 0.3
     yield mixing.add_at, other, torch.arange(height) // 2, v
+    yield mixing.small_products, torch.stack([v, other]), torch.stack([other, v]).mT
+    yield sorting.sort, v, 0
+    yield sorting.sort, v, 1
     if height:
         yield mixing.ordered_sum, v
         yield mixing.ordered_sum, torch.cat([v, other]), 2
@@ -95,6 +98,12 @@ def test_tuned_forms_equal_plain_ones(shape, kind, dtype, native):
         found, expected = outcome(kernel, arguments), outcome(kernel.plain, arguments)
         torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True, msg=kernel.__name__)
     assert compiler.is_on  # or a loop has failed to compile, and its plain form was compared with itself
+
+
+def test_the_sorting_network_sorts_any_number_of_rows():
+    for count in range(1, sorting.LONGEST_NETWORK + 2):
+        v = rows_of("odd", (count, 500), torch.float32)
+        torch.testing.assert_close(sorting.sort(v, 0), v.sort(dim=0).values, rtol=0, atol=0, equal_nan=True)
 
 
 def test_every_tuned_form_is_compared():

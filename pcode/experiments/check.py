@@ -188,7 +188,7 @@ def _obstacle_to_blocks(values: Mapping[str, Any]) -> str | None:
     """Train three runs together, with two seeds and unequal settings."""
     first = for_checks(make_plan(values))
     if not block_key(first):
-        return "runs alone, as do all runs with a clock, churn, attackers or privacy."
+        return "runs alone, as do all runs with churn, privacy, or an attack or aggregator of your own."
     reals = {name: value for name in varying_flags(first) & first.used if type(value := first.asked.get(name)) is float}
     # A common flag that is neither given nor searched, such as --node_fraction, is the same throughout a tuning.
     method = values["optimizer"]

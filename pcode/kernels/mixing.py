@@ -92,6 +92,20 @@ def _add_product(x: Rows, z: Rows, matrix: SparseMatrix, scale: float) -> None:
 
 
 @Kernel
+def small_products(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """Return a @ b for each node. A CPU adds the terms in order, and in float64."""
+    terms = a[:, :, :, None] * b[:, None]
+    return terms.cumsum(dim=2)[:, :, -1].clone() if a.is_cpu else terms.sum(dim=2)
+
+
+@small_products.tuned(when=lambda a, b: a.dtype is b.dtype and a.dtype in (torch.float32, torch.float64), native=True)
+def _small_products(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    out = a.new_empty(len(a), a.shape[1], b.shape[2])
+    compiler.small_products(out.numpy(), a.contiguous().numpy(), b.contiguous().numpy())
+    return out
+
+
+@Kernel
 def add_at(target: torch.Tensor, places: torch.Tensor, values: torch.Tensor) -> None:
     """target[places] += values, where a place may come twice. On a GPU, index_add_ would add in any order."""
     target.index_put_((places,), values, accumulate=True)
@@ -121,3 +135,8 @@ def _ordered_sum(rows: Rows, runs: int = 1) -> Rows:
     if rows.shape[1] == 1:  # NumPy would sum a lone column pairwise.
         return torch.from_numpy(by_run.cumsum(axis=1)[:, -1])
     return torch.from_numpy(np.add.reduce(by_run, axis=1))
+
+
+def total(values: torch.Tensor) -> torch.Tensor:
+    """Return the sum over the first axis, whose last bits do not depend on the lengths of the others."""
+    return ordered_sum(values.flatten(1)).view(values.shape[1:])

@@ -69,7 +69,7 @@ class Clock:
     """A message queues on its link, takes bits/bandwidth to leave, and arrives a latency later.
 
     A node's uplink and downlink may limit it further. A lost message is sent again when it should have arrived.
-    A node waits only for messages that it needs.
+    A node waits only for messages that it needs. One clock serves all the runs of a block.
     """
 
     def __init__(self, table: LinkTable, conditions: Conditions, key: Key) -> None:
@@ -78,7 +78,7 @@ class Clock:
         self.is_online: np.ndarray | bool = True  # for each node, under churn
         self.resent_bits = 0
         self.pending: dict[str, Due] = {}  # messages that no one has needed yet
-        self._table, self._conditions, self._key = table, conditions, key.child("clock")
+        self.table, self._conditions, self._key = table, conditions, key.child("clock")
         self._compute_time = np.broadcast_to(np.array(conditions.compute_time, dtype=float), n).copy()
         self._compute_time[: conditions.stragglers] *= conditions.straggler_slowdown
         self._jitter = conditions.compute_jitter if self._compute_time.any() else 0.0
@@ -105,36 +105,36 @@ class Clock:
     def durations(self) -> np.ndarray:
         """Draw the duration of each node's next gradient. The jitter is log-normal, with mean 1."""
         sigma = self._jitter
-        return self._compute_time * (self._rng().lognormal(-(sigma**2) / 2, sigma, self._table.n) if sigma else 1)
+        return self._compute_time * (self._rng().lognormal(-(sigma**2) / 2, sigma, self.table.n) if sigma else 1)
 
     def compute(self, batches: int | np.ndarray = 1) -> None:
         self.times += batches * self.durations() * self.is_online
 
     def transmit(self, entries: np.ndarray, bits: int) -> Due:
         """Send a message on each of these entries of the link table, as soon as its sender is ready."""
-        return self.transmit_at(self.times[self._table.peer[entries]], entries, bits)
+        return self.transmit_at(self.times[self.table.peer[entries]], entries, bits)
 
     def transmit_at(self, start: np.ndarray | float, entries: np.ndarray, bits: int) -> Due:
         if not len(self._free_at):
-            self._free_at = np.zeros(len(self._table.node))
+            self._free_at = np.zeros(len(self.table.node))
         latency, attempts = self._latency[entries], self.attempts(len(entries))
         self.resent_bits += bits * int((attempts - 1).sum())
         start, rate = np.maximum(start, self._free_at[entries]), self._bandwidth[entries]
-        receivers = self._table.node[entries]
-        ends = [(self.uplinks, self._table.peer[entries]), (self.downlinks, receivers)] if self._shares_capacity else []
+        receivers = self.table.node[entries]
+        ends = [(self.uplinks, self.table.peer[entries]), (self.downlinks, receivers)] if self._shares_capacity else []
         for capacity, nodes in ends:
             start, rate = np.maximum(start, capacity.free_at[nodes]), np.minimum(rate, capacity.shares(nodes))
         arrival = start + attempts * (bits / rate + latency)
         self._free_at[entries] = sent_by = arrival - latency
         for capacity, nodes in ends:
             capacity.occupy(nodes, sent_by)
-        due = np.zeros(self._table.n)
+        due = np.zeros(self.table.n)
         np.maximum.at(due, receivers, arrival)
         return due
 
     def pass_round_ring(self, stages: int, bits: float, members: np.ndarray | None = None) -> None:
         """Time a collective. Once all nodes are ready, each passes `bits` on at each stage, at the slowest pace."""
-        count = self._table.n if members is None else int(members.sum())
+        count = self.table.n if members is None else int(members.sum())
         repeats, lost = self._losses(stages, count) if self._conditions.message_loss else ((), ())
         attempts = stages + sum(repeats)
         self.resent_bits += sum(round(bits * count) for count in lost)
@@ -197,7 +197,7 @@ class Clock:
 
     @cached_property
     def slowest_link(self) -> tuple[float, float]:
-        if self._table.topology.link_values:
+        if self.table.topology.link_values:
             return self._bandwidth.min(initial=np.inf), self._latency.max(initial=0)
         return self._conditions.bandwidth or np.inf, self._conditions.latency
 
@@ -213,7 +213,7 @@ class Clock:
         return repeats.tolist(), lost.tolist()
 
     def _by_link(self, name: str, overall: float) -> np.ndarray:
-        own = self._table.topology.link_values.get(name, np.full(len(self._table.node), np.nan))
+        own = self.table.topology.link_values.get(name, np.full(len(self.table.node), np.nan))
         return np.where(np.isnan(own), overall, own)
 
     def attempts(self, count: int) -> np.ndarray:
@@ -222,4 +222,4 @@ class Clock:
 
     def _rng(self) -> np.random.Generator:
         self._draws_made += 1
-        return self._key.child(self._step, self._draws_made).generator()
+        return self._key.child(self._step, self._draws_made).common().generator()

@@ -30,11 +30,9 @@ class SparseOperator:
     def add_to(self, target: Rows, known: Rows, scale: float) -> None:
         add_product(target, known, self._matrix, scale)
 
-    def entries(self, row: int, columns: np.ndarray) -> np.ndarray:
-        matrix, whole = self._entries, np.zeros(self._entries.shape[1])
-        stored = slice(matrix.indptr[row], matrix.indptr[row + 1])
-        whole[matrix.indices[stored]] = matrix.data[stored]
-        return whole[columns]
+    def entries(self, rows: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """Return the entries of these rows. `places` has a column for each, which begins with the row's own place."""
+        return self._entries[np.broadcast_to(rows, places.shape).ravel(), places.ravel()].reshape(places.shape)
 
 
 class UniformOperator:
@@ -54,8 +52,8 @@ class UniformOperator:
         add_scaled(target, scale * self._of_sum, for_each_node(ordered_sum(known, self._runs), len(known)))
         add_scaled(target, scale * self._of_own, known[self._own])
 
-    def entries(self, row: int, columns: np.ndarray) -> np.ndarray:
-        return self._of_sum + self._of_own * (columns == self._own.start + row).astype(float)
+    def entries(self, rows: np.ndarray, places: np.ndarray) -> np.ndarray:
+        return self._of_sum + self._of_own * (places == places[0]).astype(float)
 
 
 Operator = SparseOperator | UniformOperator
@@ -94,14 +92,22 @@ class Halo:
     def own_rows(self, known: Rows) -> Rows:
         return known[self.own] if self.routes.incoming else known
 
-    def neighbourhood(self, row: int) -> np.ndarray:
-        """Return the places among the known rows of one of this rank's nodes, and then of its neighbours."""
-        node = self._mine.start + row
+    def senders(self, readers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return where each reader's neighbours begin in a list, and that list. All are places among the known rows."""
         if self.topology.is_complete:
-            senders = np.delete(self.known, node)
-        else:
-            senders = self.topology.adjacency.indices[slice(*self.topology.adjacency.indptr[node : node + 2])]
-        return np.searchsorted(self.known, [node, *senders])
+            n, others = self.topology.n, np.arange(self.topology.n - 1)
+            firsts, nodes = (readers - readers % n)[:, None], (readers % n)[:, None]
+            return (n - 1) * np.arange(len(readers) + 1), (firsts + others + (others >= nodes)).ravel()
+        links = self._adjacency[readers - (self.own.start or 0)]
+        return links.indptr, links.indices
+
+    def common_graph(self) -> Topology:
+        """Return the graph, if it is that of every run."""
+        return self.topology
+
+    @cached_property
+    def _adjacency(self) -> sparse.csr_array:
+        return self.restrict(self.topology.adjacency)._entries
 
     def restrict(self, matrix: sparse.sparray) -> SparseOperator:
         """Turn an n × n matrix on this graph into a map from the known rows to this rank's own."""
@@ -166,3 +172,12 @@ class BlockHalo(Halo):
         self._halos, self.topology, self.routes = halos, halos[0].topology, Routes({}, {})
         self.receivers = np.concatenate([halo.receivers for halo in halos])
         self.known, self.own = np.arange(len(self.receivers)), slice(None)
+
+    def common_graph(self) -> Topology:
+        if len(set(graphs := [id(halo) for halo in self._halos])) > 1:
+            raise Split(graphs)
+        return self.topology
+
+    @cached_property
+    def _adjacency(self) -> sparse.csr_array:
+        return SparseMatrix.diagonal([SparseMatrix(halo._adjacency) for halo in self._halos]).csr

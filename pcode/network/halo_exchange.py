@@ -71,7 +71,7 @@ class HaloExchange:
         """Return the mean over all nodes, or over those that are true in `counted`."""
         if counted is None:
             return self.total(rows).div_(self.n)
-        left_out = torch.as_tensor(~counted[self.own_nodes, None], device=rows.device)
+        left_out = torch.as_tensor(~np.tile(counted, self.shape.runs)[self.own_nodes, None], device=rows.device)
         return self.total(rows.masked_fill(left_out, 0)).div_(int(counted.sum()))
 
     def collect(self, rows: Rows) -> Rows:

@@ -349,7 +349,7 @@ class Network:
         with self._exchange.watch("compression"):
             message = codec.encode(z, draws, minus) if z.shape[0] else Message([])
         size, transport = 8 * codec.n_bytes, self._exchange.transport
-        traffic: Traffic = ToNeighbours(size, halo, self._wiring.table, transport, senders)
+        traffic: Traffic = ToNeighbours(size, halo, transport, senders)
         if to is not None:
             traffic = Collective(traffic.bits(), stages=self.n - 1, size=size)
         if len(self._in_flight) > 4:

@@ -115,7 +115,7 @@ class Plain(Received):
 
 def shared_on(halo: Halo, wiring: Wiring, x: Rows) -> Plain:
     """Send X uncompressed on the links of this halo's graph, and wait for it."""
-    traffic = ToNeighbours(8 * x.shape[1] * x.itemsize, halo, wiring.table, wiring.exchange.transport)
+    traffic = ToNeighbours(8 * x.shape[1] * x.itemsize, halo, wiring.exchange.transport)
     return Plain(halo, wiring, wiring.send(traffic, lambda: wiring.exchange.fetch(x, halo))[0])
 
 
@@ -213,7 +213,7 @@ class PublicCopy(Received):
         self._rows, self._send, self._name = known, send, name
         self._own = known[halo.own]
         # Within one process a message need not exist: its sender's row of the copy is its receivers' too.
-        self._to_all = ToNeighbours(8 * wiring.codec.n_bytes, halo, wiring.table, wiring.exchange.transport)
+        self._to_all = ToNeighbours(8 * wiring.codec.n_bytes, halo, wiring.exchange.transport)
         self._stays = not (halo.routes.incoming or halo.routes.outgoing)
         self._awaited: tuple[Received, float] | None = None
 

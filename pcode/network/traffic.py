@@ -1,7 +1,7 @@
 """The three kinds of messages, what each costs in bits and in time, and the count so far."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -10,6 +10,7 @@ import numpy as np
 from pcode.network.clock import Clock, Due
 from pcode.network.halo import Halo
 from pcode.network.table import LinkTable
+from pcode.per_run import Split
 from pcode.rows import Rows
 from pcode.transport.base import Transport
 
@@ -36,7 +37,6 @@ class ToNeighbours(Traffic):
 
     size: int  # A message has this many bits.
     halo: Halo
-    table: LinkTable
     transport: Transport
     senders: np.ndarray | None = None
 
@@ -44,9 +44,10 @@ class ToNeighbours(Traffic):
         return self.size * (self.halo.receivers if self.senders is None else self.halo.receivers * self.senders)
 
     def time(self, clock: Clock) -> Due:
-        entries = self.table.entries_of(self.halo.topology)
+        entries = clock.table.entries_of(self.halo.common_graph())
         if self.senders is not None:
-            entries = entries[np.concatenate(self.transport.share(self.senders))[self.table.peer[entries]]]
+            senders = _of_every_run(np.concatenate(self.transport.share(self.senders)).reshape(-1, clock.table.n))
+            entries = entries[senders[clock.table.peer[entries]]]
         return clock.transmit(entries, self.size)
 
 
@@ -69,9 +70,13 @@ class OnLinks(Traffic):
         return np.bincount(self.entries // (len(self.table.node) // runs), minlength=runs) == 0
 
     def time(self, clock: Clock) -> Due:
+        entries = self.entries
+        if (runs := self.table.n // clock.table.n) > 1:
+            places, entries = np.divmod(entries, max(1, len(clock.table.node)))
+            entries = _of_every_run([entries[places == run] for run in range(runs)])
         if self.start is None:
-            return clock.transmit(self.entries, self.size)
-        return clock.transmit_at(self.start, self.entries, self.size)
+            return clock.transmit(entries, self.size)
+        return clock.transmit_at(self.start, entries, self.size)
 
 
 @dataclass(slots=True)
@@ -88,6 +93,13 @@ class Collective(Traffic):
 
     def time(self, clock: Clock) -> None:
         clock.pass_round_ring(self.stages, self.size, self.members)
+
+
+def _of_every_run(of_runs: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+    """The runs of a block share one clock, and so must part as soon as their traffic differs."""
+    if len(set(patterns := [each.tobytes() for each in of_runs])) > 1:
+        raise Split(patterns, "sends at other times in different runs")
+    return of_runs[0]
 
 
 def all_reduce_bits(width: int, itemsize: int, n: int) -> np.ndarray:

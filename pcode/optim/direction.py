@@ -187,8 +187,8 @@ class Muon(Direction):
             fresh = (1 - self.mu) * z[:, start : start + p * q]
             m.mul_(self.mu).add_(fresh)
             scale = math.sqrt(max(1, p / q)) if self.is_original else 0.2 * math.sqrt(max(p, q))
-            for out, row in zip(direction, fresh.add_(m, alpha=self.mu), strict=True):
-                out[start : start + p * q] = scale * orthogonalised(row.view(p, q).clone()).reshape(-1)
+            matrices = fresh.add_(m, alpha=self.mu).unflatten(1, (p, q))
+            direction[:, start : start + p * q] = scale * orthogonalised(matrices).flatten(1)
         self.add_decay(direction)
         return direction
 

@@ -42,7 +42,7 @@ class NodeBatches:
         return self.indices.shape[-1]
 
     def indices_of(self, part: slice) -> np.ndarray:
-        return self.indices if len(self.indices) == 1 else self.indices[part]
+        return self.indices if self.indices.shape[-2] == 1 else self.indices[..., part, :]
 
     def unpadded(self) -> list["NodeBatches"]:
         if self.sizes is None:
@@ -57,7 +57,7 @@ class NodeBatches:
         own = slice(start - self.rows.start, stop - self.rows.start)
         loaded = None if self.loaded is None else self.loaded.setdefault(("part", start), {})
         sizes = None if self.sizes is None else self.sizes[own]
-        return NodeBatches(slice(start, stop), self.indices_of(own), loaded, sizes)
+        return NodeBatches(slice(start, stop), self.indices_of(own), loaded, sizes, self.sources)
 
 
 def joined(groups: Sequence[NodeBatches]) -> list[NodeBatches]:
@@ -126,11 +126,16 @@ class Batches:
         self._common_length = lengths.pop() if len(lengths) == 1 else 1
         # A pass, and its full batches: position × node × sample.
         self._joined: tuple[int, np.ndarray] = -1, np.empty(0)
+        # Shards of many sizes are each at another point of their pass. These are the nodes' passes and orders.
+        self._is_ragged = pads and not reshard and len(lengths) > 1
+        self._sweeps, self._orders = np.full(len(nodes), -1), np.empty(0, np.int64)
 
     def at(self, step: int) -> list[NodeBatches]:
         sweep, position = divmod(step - 1, self._common_length)
         if position < self._common_length - 1:
             return [NodeBatches(slice(0, len(self.nodes)), self._full_batches(sweep)[position])]
+        if self._is_ragged:
+            return [self._padded(step)]
         return [
             cohort.whole or self._batch(cohort, "steps", *divmod(step - 1, cohort.steps_per_pass))
             for cohort in self._cohorts
@@ -199,6 +204,21 @@ class Batches:
             orders = [self._pass(cohort, "steps", sweep)[:, : shape[1] * shape[2]] for cohort in self._cohorts]
             self._joined = sweep, np.concatenate(orders).reshape(shape).swapaxes(0, 1).copy()
         return self._joined[1]
+
+    def _padded(self, step: int) -> NodeBatches:
+        """Return all nodes' batches as one group."""
+        sizes, (sweeps, positions) = self.shards.sizes[self.nodes], np.divmod(step - 1, self.steps_per_pass[self.nodes])
+        starts, counts = sizes.cumsum() - sizes, self.sizes_at(step, is_fresh=False)[self.nodes]
+        if not len(self._orders):
+            self._orders = np.empty(sizes.sum(), np.int64)
+        is_stale = (sweeps != self._sweeps).tolist()
+        for cohort in (each for each in self._cohorts if is_stale[each.rows.start]):
+            first = cohort.rows.start
+            order = cohort.whole.indices if cohort.whole else self._order(cohort, "steps", int(sweeps[first]))
+            self._orders[starts[first] : starts[first] + order.size] = order.ravel()
+        self._sweeps, starts = sweeps, starts + positions * self._batch_size
+        places = starts[:, None] + np.minimum(np.arange(counts.max()), counts[:, None] - 1)
+        return NodeBatches(slice(0, len(sizes)), self._orders[places], sizes=counts)
 
     def _cohort(self, rows: slice) -> _Cohort:
         if self._pads:

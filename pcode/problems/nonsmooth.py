@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import torch
 
 from pcode.errors import require
+from pcode.kernels.sorting import sort
 from pcode.rows import Rate, Rows, clip_norms
 
 
@@ -117,5 +118,5 @@ def _probes(like: Rows) -> Rows:
 def _onto_simplex(z: Rows, radius: float) -> Rows:
     """Project by sorting (Held, Wolfe and Crowder, 1974). The shift is the largest (sum of the top k − R)/k."""
     counts = torch.arange(1, z.shape[1] + 1, device=z.device)
-    shifts = (z.sort(dim=1, descending=True).values.cumsum(dim=1, dtype=torch.float64) - radius) / counts
+    shifts = (sort(z, 1).flip(1).cumsum(dim=1, dtype=torch.float64) - radius) / counts
     return (z - shifts.amax(dim=1, keepdim=True)).clamp_(min=0).to(z)

@@ -1,6 +1,6 @@
 """The live objects of some runs that take their steps together, and each run's own part of them.
 
-A lone run is a block of one. Only such a block may have several ranks, a clock, churn, attackers or privacy.
+A lone run is a block of one. Only such a block may have several ranks, churn or privacy.
 """
 
 import copy

@@ -97,7 +97,10 @@ def snapshots(runs: Sequence[Run]) -> list[Snapshot]:
 def put(block: Block, found: Sequence[Snapshot]) -> None:
     """Fill a block that has taken no step, given a snapshot for each of its runs."""
     manifests, network = [each.manifest for each in found], block.network
-    stages = [repr([each["step"], each["timeline"], each["samples"], each["network"]["turn"]]) for each in manifests]
+    stages = [
+        repr([each["step"], each["timeline"], each["samples"], each["network"]["turn"], each["network"]["clock"]])
+        for each in manifests
+    ]
     if len(set(stages)) > 1:
         raise Split(stages)
     (tree, tensors, manifest), bits = found[0], network.meter.bits

@@ -70,4 +70,4 @@ def _is_confirmed(run: Run, limit: float, scorer: Scorer) -> bool:
 
 
 def _honest(run: Run) -> slice | np.ndarray:
-    return slice(None) if run.network.counted is None else run.network.counted[run.network.nodes]
+    return slice(None) if run.network.counted is None else run.network.counted[run.engine.hardware.nodes]

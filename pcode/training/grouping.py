@@ -6,6 +6,8 @@ from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 from pcode.errors import log, silenced
+from pcode.network.aggregators import aggregators
+from pcode.network.attacks import attacks
 from pcode.optim.base import steps_in_lockstep
 from pcode.parameters.reading import AUTO
 from pcode.per_run import BlockShape, Split
@@ -41,9 +43,10 @@ _ONLY_ALONE = (
 def block_key(plan: Plan) -> Hashable:
     """Return what the runs of a block must have in common, or None if this run needs a block of its own."""
     settings = plan.settings
-    is_simulated = plan.conditions.take_time(plan.topology) or plan.has_churn or plan.is_byzantine
-    if is_simulated or not steps_in_lockstep(settings.optimizer) or (settings.processes or 1) > 1:
+    if plan.has_churn or not steps_in_lockstep(settings.optimizer) or (settings.processes or 1) > 1:
         return None
+    if any(registry in (attacks, aggregators) and not is_built_in(registry[name]) for registry, name in plan.parts):
+        return None  # It may keep state from call to call.
     if any(getattr(settings, name) for name in _ONLY_ALONE) or not settings.clean_output:
         return None
     varying = varying_flags(plan)

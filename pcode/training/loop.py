@@ -84,7 +84,8 @@ class Loop:
         first, check, step_log = block.step, (block.step // CHECK_EVERY + 1) * CHECK_EVERY, outputs.step_log
         last = min(evaluation, check, first + self._pace, outputs.next_duty())
         may_end_early = bool(self._settings.limits or self._settings.epsilon_budget or block.network.churn)
-        marks = self._marks_of_bits() if may_end_early and len(block.runs) > 1 else None
+        # Runs that share a clock send alike, so one speaks for all.
+        marks = self._marks_of_bits() if may_end_early and len(block.runs) > 1 and not block.network.clock else None
         while block.step < last:
             block.advance(is_scored=bool(step_log) or may_end_early or block.step + 1 == last)
             if step_log:
@@ -92,7 +93,7 @@ class Loop:
             if marks is not None:
                 if (block.network.meter.bits.reshape(len(marks), -1).sum(axis=1) >= marks).any():
                     break
-            elif may_end_early and (block.runs[0].spent_budget() or self._has_passed_point(block.runs[0])):
+            elif may_end_early and (self._active[0].spent_budget() or self._has_passed_point(self._active[0])):
                 break
         if block.x.is_cuda:
             torch.cuda.synchronize()

@@ -1,19 +1,21 @@
 """Attacks, robust aggregators, and scores over the honest nodes."""
 
 import functools
+import inspect
 from collections import Counter
 
 import numpy as np
 import pytest
 import torch
 from cases import golden, solve
-from small_runs import SMALL
+from small_runs import CHOCO, SMALL
 from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils import parameters_to_vector
 
 import pcode
 from pcode.experiments.check import SETTING
+from pcode.network import byzantine
 from pcode.training.api import prepare
 
 DENSE7 = golden("problem_classes")["problems"]["dense7"]
@@ -92,6 +94,28 @@ def test_a_users_aggregator_may_have_flags(register):
 
     x = solve(DENSE7, 3, lr=0, initial=START, aggregator=register(pcode.aggregators, timid), caution=1).parameters
     assert np.allclose(x, START)
+
+
+def as_a_users(part):
+    def wrapper(**arguments):
+        return part(**arguments)
+
+    wrapper.__signature__ = inspect.signature(part)
+    return wrapper
+
+
+@pytest.mark.parametrize("graph", ["complete", "barbell"])
+@pytest.mark.parametrize("aggregator", ["mean", *ROBUST])
+@pytest.mark.parametrize("attack", ["sign_flip", "gaussian", "alie", "ipm", "dissensus"])
+def test_reading_in_stacks_equals_reading_node_by_node(attack, aggregator, graph, register, monkeypatch):
+    flags = SMALL | CHOCO | {"n_nodes": 10, "graph_topology": graph, "dtype": "float64", "num_iterations": 3}
+    flags |= {"byzantine_ids": [0, 4, 5], "skip_eval": True}
+    stacked = pcode.run(**flags, attack=attack, aggregator=aggregator).parameters
+    monkeypatch.setattr(byzantine, "MOST_ENTRIES", 1)
+    assert pcode.run(**flags, attack=attack, aggregator=aggregator).parameters.equal(stacked)
+    for registry, name in ((pcode.attacks, attack), (pcode.aggregators, aggregator)):
+        flags[registry.flag] = register(registry, as_a_users(registry[name]))
+    torch.testing.assert_close(pcode.run(**flags).parameters, stacked, rtol=0, atol=1e-13)
 
 
 def test_every_method_is_refused_before_the_run_or_feels_the_attack():

@@ -101,7 +101,7 @@ def test_a_round_of_epidemic_learning_shrinks_the_variance_as_its_paper_says():
 
 def test_newton_schulz_brings_the_singular_values_near_one():
     matrix = torch.randn(16, 64, generator=torch.Generator().manual_seed(0))
-    for values in (torch.linalg.svdvals(orthogonalised(each)) for each in (matrix, matrix.T)):
+    for values in (torch.linalg.svdvals(orthogonalised(each[None])) for each in (matrix, matrix.T)):
         assert 0.65 <= values.min() <= values.max() <= 1.2
 
 

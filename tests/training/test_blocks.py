@@ -12,7 +12,7 @@ import pcode
 from pcode.errors import silenced
 from pcode.experiments.check import SETTING
 from pcode.optim.base import steps_in_lockstep
-from pcode.parameters.groups.clock import ClockFlags
+from pcode.problems.engines.kernel import KernelEngine
 from pcode.registry import is_built_in
 from pcode.training import checkpointer, loop, memory, session
 from pcode.training.api import prepare
@@ -28,7 +28,7 @@ del TINY["partition_data"]
 DIGITS = SETTING | {"n_nodes": 5, "eval_worst": True, "eval_n_points": 2}
 BUILT_IN = {pcode.algorithms[name]: name for name in pcode.algorithms if is_built_in(pcode.algorithms[name])}.values()
 METHODS = [
-    {flag: value for flag, value in example.items() if flag not in ClockFlags.model_fields} | {"optimizer": name}
+    example | {"optimizer": name}
     for name in BUILT_IN
     for example in pcode.algorithms[name].examples
     if steps_in_lockstep(name)
@@ -120,12 +120,49 @@ def test_every_method_and_compressor_runs_in_a_block_as_it_does_alone(flags):
         {"optimizer": "fspda", "edge_fraction": 0.2, "compress_ratio": 0.5},
         {"optimizer": "parallel_choco_v", "graph_topology": "complete", "compute_optimum": True, "weight_decay": 0.1},
         CHOCO | {"arch": "feedforward", "feedforward_width": 9, "dtype": "float64", "compression_noise": 0.001},
+        {"byzantine_ids": [1], "attack": "gaussian", "aggregator": "clipped_gossip"},
+        {"byzantine_ids": [0, 3], "attack": "alie", "aggregator": "median", "graph_topology": "complete"},
+        {"byzantine_ids": [2], "attack": "label_flip", "aggregator": "trimmed_mean"},
+        {"byzantine_ids": [2], "attack": "sign_flip", "optimizer": "diging", "edge_fraction": 0.5},
+        CHOCO | {"byzantine_ids": [4], "attack": "dissensus", "bandwidth": 1e6},
+        {"optimizer": "gt_svrg", "latency": 0.1, "compute_time": 0.2, "stragglers": 1, "max_simulated_time": 9.0},
+        {"optimizer": "all_reduce", "uplink": 1e5, "compute_time": 0.01},
+        {"optimizer": "relay_sgd", "bandwidth": 1e5},
     ],
     ids=name_of,
 )
 def test_other_settings_run_in_a_block_as_they_do_alone(flags):
     flags = {name: value for name, value in (DIGITS | flags).items() if value is not None}
     assert min(assert_as_alone(siblings(flags), checked=(2, 4))[1]) == 5
+
+
+@pytest.mark.parametrize(
+    ("flags", "sizes"),
+    [
+        ({"compute_jitter": 0.5, "message_loss": 0.2}, [3, 3, 3, 2, 2]),
+        ({"graph_topology": "random_matchings", "n_nodes": 6}, [3, 3, 3, 2, 2]),
+        ({"optimizer": "fspda", "one_edge": True, "compress_ratio": 0.5}, [3, 3, 3, 2, 2]),
+        (CHOCO | {"optimizer": "sparq_sgd", "c_init": 3.0}, None),
+    ],
+)
+def test_runs_share_a_clock_only_while_it_times_them_alike(flags, sizes):
+    _, found = assert_as_alone(siblings(DIGITS | {"bandwidth": 1e5, "compute_time": 0.01} | flags))
+    assert found == sizes or (sizes is None and max(found) < 5)
+
+
+@pytest.mark.parametrize("flags", [{}, {"optimizer": "gt_saga", "sampling": "reshuffle"}, {"batch_size": 150}])
+def test_padding_the_batches_of_unequal_shards_changes_no_bit(flags, monkeypatch):
+    flags = DIGITS | {"partition_data": "dirichlet_unequal", "n_nodes": 9, "num_iterations": 40} | flags
+    padded, sizes = together([plan_of(flags | {"lr": lr}) for lr in (0.1, 0.2)])
+    monkeypatch.setattr(KernelEngine, "pads", False)
+    plain = pcode.run(**flags | {"lr": 0.2})
+    assert sizes == [2, 2] and plain.parameters.equal(padded[1].parameters)
+    assert untimed(plain.metrics).equals(untimed(padded[1].metrics))
+
+
+def test_a_users_aggregator_keeps_its_runs_apart(register):
+    flags = DIGITS | {"aggregator": register(pcode.aggregators, lambda heard: heard.mean(dim=0))}
+    assert together(siblings(flags))[1] == [1] * 5
 
 
 @pytest.mark.parametrize("budget", [{"max_bits": 2e5}, {"target_metric": "train_loss", "target_value": 1.9}])

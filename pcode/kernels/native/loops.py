@@ -196,3 +196,16 @@ def normalised_pixels(pixels: Array, rows: Array, scales: Array, shifts: Array, 
             source, own, scale, shift = pixels[rows[i], channel], out[i, channel], scales[channel], shifts[channel]
             for j in range(len(own)):
                 own[j] = np.float32(source[j]) * scale + shift
+
+
+def small_products(out: Array, a: Array, b: Array) -> None:
+    sums = np.empty(out.shape[2], np.float64)
+    for node in range(out.shape[0]):
+        for i in range(out.shape[1]):
+            sums[:] = 0
+            for k in range(a.shape[2]):
+                factor, row = a[node, i, k], b[node, k]
+                for j in range(len(sums)):
+                    sums[j] += factor * row[j]
+            for j in range(len(sums)):
+                out[node, i, j] = sums[j]

@@ -75,7 +75,7 @@ class Request:
 
 class Engine(ABC):
     joins_groups = False  # whether it gains from fewer, larger groups
-    pads = False  # whether it takes whole shards of unequal size as one group
+    pads = False  # whether it takes batches of unequal size as one group
     batch_norm_buffers: frozenset[str] = frozenset()  # the names of those that training moves
     sums_loss = False  # whether a set's loss is the sum over its samples, of which `measure` gives the mean
 

@@ -28,7 +28,7 @@ class Engines:
         self.main, self._by_autograd = engine, dict[Engine, ModuleEngine]()
         self._poisoned = None if poisoned is None or relabel is None else poisoned[engine.hardware.nodes]
         if poisoned is not None and relabel is not None:
-            self._of_poisoned = self._sibling(type(engine), _relabelled(engine.problem, relabel))
+            self._of_poisoned = self._sibling(type(engine), engine, lambda problem: _relabelled(problem, relabel))
 
     def share_out(self, groups: Sequence[NodeBatches]) -> Iterator[tuple[Engine, NodeBatches]]:
         for group in joined(groups) if len(groups) > 1 and self.main.joins_groups else groups:
@@ -46,9 +46,7 @@ class Engines:
             return engine
         if engine not in self._by_autograd:
             kind = BatchedEngine if BatchedEngine.suits(engine.problem, engine.hardware) else ModuleEngine
-            peers = [self._sibling(kind, each.problem) for each in engine.peers or [engine]]
-            peers[0].join(peers, engine.seeds)
-            self._by_autograd[engine] = peers[0]
+            self._by_autograd[engine] = self._sibling(kind, engine, lambda problem: problem)
         return self._by_autograd[engine]
 
     @contextmanager
@@ -60,10 +58,13 @@ class Engines:
             for name, values in before.items():
                 self.main.buffers[name].copy_(values)
 
-    def _sibling(self, kind: type[Kind], problem: Problem) -> Kind:
-        engine = kind(problem, self.main.shards, self.main.hardware)
-        engine.try_batches(self.main.batch_sizes or {2})
-        return engine
+    def _sibling(self, kind: type[Kind], engine: Engine, changed: Callable[[Problem], Problem]) -> Kind:
+        """Return an engine for the same runs as the given one."""
+        peers = [kind(changed(each.problem), self.main.shards, self.main.hardware) for each in engine.peers or [engine]]
+        for each in peers:
+            each.try_batches(self.main.batch_sizes or {2})
+        peers[0].join(peers, engine.seeds)
+        return peers[0]
 
 
 class _Relabelled(Samples):
