@@ -14,6 +14,7 @@ from torch.nn import functional as F
 
 import pcode
 from pcode.problems.engines import batched
+from pcode.problems.engines import passes as common_passes
 from pcode.problems.engines.batched import BatchedEngine
 from pcode.training import checkpointer, loop
 from pcode.training.grouping import runs_that_fit
@@ -199,7 +200,7 @@ def test_asking_for_one_pass_says_why_it_cannot_be(caplog):
     ids=str,
 )
 def test_other_ways_to_ask_for_gradients(flags, passes, monkeypatch):
-    monkeypatch.setattr(batched, "CPU_PASS", 3000)
+    monkeypatch.setattr(common_passes, "CPU_PASS", 3000)
     flags = {name: value for name, value in (FLAGS | flags).items() if value is not None}
     flags["problem"] = problem_of(**IN_ONE_PASS["dropout"])
     assert_alike(pcode.run(**flags), pcode.run(**flags, batch_nodes=False))
@@ -293,9 +294,9 @@ def test_rounding_neither_splits_a_users_method_nor_hides_that_it_mixes_runs(lin
             self.gradient = gradient
             super().step(x, gradient, lr)
 
-    differentiate = batched._differentiate
+    differentiate = common_passes._differentiate
     monkeypatch.setattr(
-        batched, "_differentiate", lambda *given: (out := differentiate(*given)).mul_(1 + 1e-7 * (len(out) > 4))
+        common_passes, "_differentiate", lambda *given: (out := differentiate(*given)).mul_(1 + 1e-7 * (len(out) > 4))
     )
     flags = FLAGS | {"optimizer": register(pcode.algorithms, Method), "comm_op": "sign", "num_iterations": 23}
     flags |= {"problem": problem_of(**IN_ONE_PASS["layer norm"]), "dtype": "float32", "batch_size": 16}
