@@ -31,4 +31,4 @@ methods:
   D²: d2                          # scripts
   no communication: {optimizer: sgd, comm_algo: all_reduce, local_step: 1000000000, turn_on_local_step_from: 0}  # ours
 
-seeds: [1, 2, 3]                  # ours
+seeds: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]  # ours: the runs are chaotic, so that rounding alone moved the mean of three across a tolerance

@@ -52,4 +52,4 @@ methods:
     compress_k: 10                # scripts
     consensus_stepsize: 0.2       # ours: chosen after seeing results, since the scripts' 0.8 diverges
 
-seeds: [1, 2, 3]                  # ours
+seeds: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]  # ours: the runs are chaotic, so that rounding alone moved the mean of three across a tolerance
