@@ -227,6 +227,14 @@ def test_an_earlier_sweep_is_kept_if_asked_and_is_otherwise_superseded(former):
     assert pcode.load("sweep").run.nunique() == 2
 
 
+def test_an_earlier_run_stands_for_one_method_only(former):
+    former(2)
+    base = {name: value for name, value in flags_of(next(Path("sweep/sgd").iterdir())).items() if name != "method"}
+    sweep = {"base": base, "methods": {"default": {}, "with ids": {"keep_ids": True}}}
+    runs = pcode.sweep(sweep, "sweep", jobs=1, keep_old_results=True)
+    assert runs.groupby("method").status.last().tolist() == ["finished", "finished"]
+
+
 def test_a_stored_ledger_tells_a_runs_models_from_edited_ones(tmp_path):
     run = extracted("written_v1.zip", tmp_path / "as written") / "run"
     assert pcode.run(resume=run, num_iterations=9).status == "finished"

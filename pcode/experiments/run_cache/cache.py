@@ -135,7 +135,11 @@ class RunCache:
                 if re.match(r"[0-9a-f]{12}-[0-9a-f]{8}", path.name):
                     self._stored[path] = run = StoredRun(path)
                     self._groups[self._group(path, run.record.get("settings", {}))].append(run)
-        self._found = {task.path: self._find(task) for task in self.distinct}
+        self._found: dict[Path, _Finding] = {}
+        taken: set[StoredRun | None] = set()  # An old run may fit both a flag's default and the value that it had.
+        for task in self.distinct:
+            self._found[task.path] = self._find(task, taken)
+            taken.add(self._found[task.path].run)
         self._found |= {copy.path: self._found[task.path] for task, copy in self._copies}
 
     def status(self, task: Task) -> str:
@@ -206,14 +210,14 @@ class RunCache:
         table.attrs = attrs | {"settings": [name for name in attrs["settings"] if name in table]}
         return table
 
-    def _find(self, task: Task) -> _Finding:
+    def _find(self, task: Task, taken: set[StoredRun | None]) -> _Finding:
         own = self._stored.get(task.path)
         if own and not own.is_free:
             return _Finding(own, [], "")
         others = [
             run
             for run in self._like(task)
-            if run.path not in self._wanted and not run.other_settings(task) and run.is_free
+            if run.path not in self._wanted and run not in taken and not run.other_settings(task) and run.is_free
         ]
         runs = [own, *others] if own else others
         originals = [run for run in runs if not run.record.get("is_copy")]
