@@ -40,6 +40,8 @@ __all__ = sorted([*_HOME_OF, *_SUBPACKAGES])
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":  # It is not written here, since a run counts as stale once this code changes.
+        return importlib.import_module("importlib.metadata").version("pcode-gossip")
     if name in _SUBPACKAGES:
         return importlib.import_module(f"pcode.{name}")
     if name not in _HOME_OF:

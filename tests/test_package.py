@@ -136,3 +136,9 @@ def test_without_mpi_one_process_works_and_two_say_what_to_install(pcode):
     assert "Finished" in pcode(*words(SMALL), "--processes", 2, "--backend", "gloo", within=no_mpi)
     pcode("sweep", "configs/quickstart.yaml", "--num_iterations", 2, "--jobs", 2, within=no_mpi)
     assert "pip install mpich" in pcode(*words(SMALL), "--processes", 2, within=no_mpi, status=2)
+
+
+def test_the_citation_and_the_changelog_state_the_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert f"\nversion: {version}\n" in (ROOT / "CITATION.cff").read_text()
+    assert f"\n## {version}\n" in (ROOT / "CHANGELOG.md").read_text()
