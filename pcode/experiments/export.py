@@ -71,11 +71,11 @@ def export(folder: str | os.PathLike, path: str | os.PathLike | None = None) -> 
     root = Path(folder).expanduser()
     archive, own = root / "supplement.zip" if path is None else Path(path).expanduser(), OwnFiles(root, NAME_THE_FILE)
     require(archive.suffix.lower() == ".zip", f"The supplement is a ZIP archive, so end {archive} in .zip.")
-    table = load(root)
+    graph_and_split = shared_graph_and_split([root], load(root))
     own.require_free([archive] * (path is None))
     with tempfile.TemporaryDirectory() as temporary:
         contents = Path(temporary)
-        _fill(contents, root, shared_graph_and_split([root], table))
+        _fill(contents, root, graph_and_split)
         try:
             archive.parent.mkdir(parents=True, exist_ok=True)
             with own.replacing(archive) if path is None else durable.replacing(archive) as draft:
@@ -183,9 +183,9 @@ def _fill(contents: Path, root: Path, graph_and_split: tuple) -> None:
     texts |= {place: source.read_bytes() for place, source in files.packed.items()}
     texts |= {name: text.encode() for name, text in _instructions(records, files).items()}
     _require_anonymous(texts, files.packed)
-    for place, content in texts.items():
+    for place in list(texts):
         (contents / place).parent.mkdir(parents=True, exist_ok=True)
-        (contents / place).write_bytes(content)
+        (contents / place).write_bytes(texts.pop(place))
     if files.data:
         log.warning("Data are not packed. A reviewer needs: %s.", ", ".join(sorted(files.data)[:10]))
     with silenced():  # The comparison has given its cautions already.
@@ -290,11 +290,14 @@ def _require_anonymous(texts: dict[str, bytes], sources: dict[str, Path]) -> Non
     with suppress(KeyError, OSError):  # An account may have no name.
         names.add(getpass.getuser())
     own_words = re.findall("[a-z0-9]+", " ".join([*FLAGS, *algorithms]))  # Every record holds "adam" and "max".
-    names = {name.lower() for name in names} - set(own_words)
-    telling = (rf"(?i:(?<![a-z0-9]){re.escape(name)}(?![a-z0-9]))" for name in names - _NAME_NOBODY if len(name) > 2)
+    names = {name.lower() for name in names if len(name) > 2} - set(own_words) - _NAME_NOBODY
+    telling = (rf"(?i:(?<![a-z0-9]){re.escape(name)}(?![a-z0-9]))" for name in names)
     pattern = re.compile("|".join([_ABSOLUTE_PATH, *telling]))
     for place, content in texts.items():
-        for number, line in enumerate([place, *content.decode(errors="replace").splitlines()]):
+        text = content.decode(errors="replace")
+        # The pattern is slow, and long tables of numbers hold nothing that it needs.
+        is_suspect = any(map(text.lower().__contains__, ["/", "\\", *names]))
+        for number, line in enumerate([place, *(text.splitlines() if is_suspect else ())]):
             if found := pattern.search(line):
                 where = f"{sources.get(place, place)}{f', line {number},' * (number > 0)}"
                 remedy = "Remove it" if place in sources else "Change that setting or label, and repeat the runs"

@@ -3,15 +3,20 @@
 import csv
 import io
 import json
+import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pcode.credentials import without_credentials
 from pcode.durable import write_text
 from pcode.errors import InputError, log
 from pcode.runs.lease import Lease
 from pcode.runs.migrations import upgraded_record
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FORMAT = 1
 AXES = ("iteration", "epoch", "bits_transmitted", "rounds", "samples", "wall_time", "simulated_time")
@@ -30,6 +35,13 @@ _KINDS |= {
 }
 
 Row = dict[str, float]  # one evaluation
+
+
+class MetricsText(NamedTuple):
+    path: Path
+    header: str
+    rows: bytes
+    n_rows: int
 
 
 class RunFolder:
@@ -57,19 +69,22 @@ class RunFolder:
         write_text(self.record_path, json.dumps({"format": FORMAT, **record}, indent=1, ensure_ascii=False) + "\n")
 
     def read_metrics(self) -> list[Row]:
-        """Return the rows of metrics.csv, without a last line that was cut off."""
+        return parse_metrics([self.read_metrics_text()]).to_dict("records")  # type: ignore[return-value]
+
+    def read_metrics_text(self) -> MetricsText:
+        """Return the lines of metrics.csv, without a last line that was cut off."""
         try:
             text = self.metrics_path.read_text(encoding="utf-8-sig", errors="replace")
         except FileNotFoundError:
-            return []
-        header, *lines = [cells for cells in csv.reader(io.StringIO(text.replace("\0", ""))) if cells] or [[]]
-        if lines and not text.endswith("\n") and (len(lines[-1]) < len(header) or not self._was_saved_whole(text)):
+            text = ""
+        header, *lines = [line for line in text.replace("\0", "").split("\n") if line] or [""]
+        commas = header.count(",")
+        if lines and not text.endswith("\n") and (lines[-1].count(",") < commas or not self._was_saved_whole(text)):
             log.warning("%s ends in the middle of a line, which is left out.", self.metrics_path)
             lines.pop()
-        try:
-            return [{n: _number(cell) for n, cell in zip(header, cells, strict=True) if cell} for cells in lines]
-        except ValueError:
-            raise InputError(f"{self.metrics_path} is damaged: it must hold a number for each column.") from None
+        if any(line.count(",") != commas for line in lines):  # pandas would fill up a short row
+            raise _damaged(self.metrics_path)
+        return MetricsText(self.metrics_path, header, "\n".join([*lines, ""]).encode(), len(lines))
 
     def write_metrics(self, rows: Sequence[Row]) -> None:
         self._columns = list(dict.fromkeys([*AXES, *(name for row in rows for name in row)]))
@@ -109,5 +124,23 @@ class RunFolder:
         return upgraded_record(record)
 
 
-def _number(cell: str) -> float:
-    return int(cell) if cell.isdecimal() else float(cell)
+def parse_metrics(files: Sequence[MetricsText]) -> "pd.DataFrame":
+    """Parse files that share a header in one go, since pandas takes milliseconds for each call. Gaps become NaN."""
+    import pandas as pd
+
+    from pcode.tables.table import EXACT_FLOATS
+
+    header, count = files[0].header, sum(file.n_rows for file in files)
+    if not count:
+        return pd.DataFrame()
+    content = b"".join([f"{header}\n".encode(), *(file.rows for file in files)])
+    options: dict[str, Any] = {"keep_default_na": False, "na_values": ["", "nan", "NaN"], **EXACT_FLOATS}
+    with suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+        table = pd.read_csv(io.BytesIO(content), **options)
+        if len(table) == count and all(dtype.kind in "iuf" for dtype in table.dtypes):
+            return table
+    raise _damaged(files[0].path)
+
+
+def _damaged(path: Path) -> InputError:
+    return InputError(f"{path} is damaged: it must hold a number for each column.")

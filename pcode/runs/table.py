@@ -3,11 +3,12 @@
 import json
 import os
 from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pcode.errors import InputError, log
-from pcode.runs.folder import AXES, Row, RunFolder
+from pcode.errors import InputError, log, require
+from pcode.runs.folder import AXES, MetricsText, Row, RunFolder, parse_metrics
 from pcode.runs.provenance.reads import digest
 
 if TYPE_CHECKING:
@@ -25,23 +26,52 @@ def load(folder: str | os.PathLike, *others: str | os.PathLike) -> "pd.DataFrame
     """
     import pandas as pd
 
-    found: dict[Path, tuple[dict[str, Any], list[Row]]] = {}
+    found: dict[Path, tuple[dict[str, Any], MetricsText]] = {}
     problem_flags: set[str] = set()
     for root in (Path(each).expanduser() for each in (folder, *others)):
-        for path, record, rows in _runs_below(root):
+        for path, record, text in _runs_below(root):
             name = path.as_posix() if others else path.relative_to(root).as_posix() if path != root else root.name
-            found.setdefault(path.resolve(), (_description(name, record), rows or [{}]))
+            found.setdefault(path.resolve(), (_description(name, record), text))
             problem_flags.update(record.get("problem_flags", ()))
-    described, evaluations = zip(*found.values(), strict=True)
-    metrics, runs = as_frame([row for rows in evaluations for row in rows]), pd.DataFrame(described)
+    try:
+        metrics = _metrics([text for _, text in found.values()])
+    except InputError:
+        if len(found) == 1:
+            raise
+        found = {path: run for path, run in found.items() if _is_sound(run[1])}
+        require(found, f"There is no run below {folder} whose metrics.csv can be read.")
+        metrics = _metrics([text for _, text in found.values()])
+    runs, counts = pd.DataFrame(each for each, _ in found.values()), [text.n_rows or 1 for _, text in found.values()]
+    found.clear()  # The files' text is larger than the table.
     runs = runs.rename(columns={name: f"{name}_setting" for name in runs if name in metrics})
-    runs = runs.take(runs.index.repeat(list(map(len, evaluations)))).reset_index(drop=True)
+    runs = runs.take(runs.index.repeat(counts)).reset_index(drop=True)
     table = pd.concat([runs.iloc[:, :4], metrics, runs.iloc[:, 4:]], axis=1)
     about = [name for name in runs if name.startswith(" ")]  # these are no settings, and yield to a flag of their name
     table = table.drop(columns=about).assign(**{name[1:]: table[name] for name in about if name[1:] not in table})
     table.attrs["settings"] = [name for name in runs.columns[4:] if name not in about]
     table.attrs["problem_flags"] = sorted(problem_flags)
     return table
+
+
+def _metrics(texts: list[MetricsText]) -> "pd.DataFrame":
+    """Return the evaluations of these runs, with an empty row for a run that has none."""
+    import pandas as pd
+
+    parts = []
+    for header, group in groupby(texts, lambda text: text.header if text.n_rows else None):
+        alike = list(group)
+        parts.append(pd.DataFrame(index=range(len(alike))) if header is None else parse_metrics(alike))
+    table = pd.concat(parts, ignore_index=True).copy()  # The copy joins the columns, or pandas warns of their number.
+    return table.reindex(columns=list(dict.fromkeys([*AXES, *table])))
+
+
+def _is_sound(text: MetricsText) -> bool:
+    try:
+        parse_metrics([text])
+    except InputError as error:
+        log.warning("%s That run is left out.", error)
+        return False
+    return True
 
 
 def as_frame(rows: list[Row]) -> "pd.DataFrame":
@@ -59,21 +89,21 @@ def run_folders(root: Path) -> Iterator[Path]:
             yield Path(folder)
 
 
-def _runs_below(root: Path) -> list[tuple[Path, dict[str, Any], list[Row]]]:
+def _runs_below(root: Path) -> list[tuple[Path, dict[str, Any], MetricsText]]:
     if not root.is_dir():
         raise InputError(f"{root} is not a folder. Give the --out of a run or a sweep.")
     paths, found = list(run_folders(root)), []
     for path in paths:
         try:
-            record, rows = RunFolder(path).read_record(), RunFolder(path).read_metrics()
+            record, text = (run := RunFolder(path)).read_record(), run.read_metrics_text()
         except InputError as error:
             if len(paths) == 1:
                 raise
             log.warning("%s That run is left out.", error)
             continue
-        if len(rows) < record.get("evaluations", 0):
+        if text.n_rows < record.get("evaluations", 0):
             log.warning("%s has lost rows of its metrics.csv. Its sweep, or --resume, restores them.", path)
-        found.append((path, record, rows))
+        found.append((path, record, text))
     if not found:
         raise InputError(f"There is no run below {root}: no readable run.json was found.")
     return sorted(found, key=lambda run: _position(*run[:2]))

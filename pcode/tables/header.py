@@ -39,12 +39,12 @@ def find_header(rows: list[Cells], columns: Columns, is_header: Callable[[Cells]
             others = [cells for cells in rows[start:] if cells != rows[start]]  # joined files repeat their header
             recurs = [cell in below for cell, below in zip(rows[start], zip_longest(*others), strict=False)]
             return HeaderPosition(None, start, not all(recurs)) if any(recurs) else HeaderPosition(start, start + 1)
-        is_ordered, is_apart = _signs_of_header(rows[start], rows[start + 1 : start + SURVEYED], numeric)
-        is_titled = not any(len(rows[place]) == len(columns) for place in worded)
-        if is_titled and is_ordered and is_apart:
-            return HeaderPosition(start, start + 1)
-        if is_titled and (is_ordered or is_apart):
-            return HeaderPosition(None, start, is_doubtful=True)
+        if not any(len(rows[place]) == len(columns) for place in worded):  # at most a title is above
+            is_ordered, is_apart = _signs_of_header(rows[start], rows[start + 1 : start + SURVEYED], numeric)
+            if is_ordered and is_apart:
+                return HeaderPosition(start, start + 1)
+            if is_ordered or is_apart:
+                return HeaderPosition(None, start, is_doubtful=True)
     if not (headers := named or worded):
         return HeaderPosition(None, start)
     header = ([place for place in headers if len(rows[place]) == len(columns)] or headers)[-1]
@@ -90,9 +90,10 @@ def _names_columns(cells: Cells, width: int, numeric: list[int]) -> bool:
 
 def _holds_units(cells: Cells, numeric: list[int]) -> bool:
     filled = {column: cell for column, cell in enumerate(cells) if not is_missing(cell)}
+    of_numbers = set(numeric)
     is_rule = all(re.fullmatch(":?---+:?", cell) for cell in filled.values())  # as in Markdown
     return bool(filled) and all(
-        is_rule or (_UNIT.fullmatch(cell) and not is_value(cell) and (column in numeric or cell[0] in "(["))
+        is_rule or (_UNIT.fullmatch(cell) and not is_value(cell) and (column in of_numbers or cell[0] in "(["))
         for column, cell in filled.items()
     )
 

@@ -24,7 +24,7 @@ from pcode.textfile import read_text, suffix_of
 ROW_NUMBER_NAMES = ("", "unnamed: 0")  # what pandas and R call the index that they save
 BINARY_SUFFIXES = {".parquet": "pyarrow", ".pq": "pyarrow", ".xlsx": "openpyxl", ".xlsm": "openpyxl"}
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": None, "comma": ",", "semicolon": ";"}
-_EXACT = {"float_precision": "round_trip"} if pd.__version__ < "3.1" else {}  # later ones always are
+EXACT_FLOATS = {"float_precision": "round_trip"} if pd.__version__ < "3.1" else {}  # later ones always are
 TOP = 3 * SURVEYED  # lines
 _NO_NUMBER_FIRST = re.compile(r"\n[^-0-9]")
 _ID = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|identifier)$|^id[\W_])|[a-z](Id|ID)$")
@@ -205,7 +205,7 @@ class TableFile:
     @cached_property
     def _columns(self) -> list[np.ndarray | None]:
         try:
-            frame = self._parse(decimal=self.decimal_mark, **_EXACT) if self._frame is None else self._frame
+            frame = self._parse(decimal=self.decimal_mark, **EXACT_FLOATS) if self._frame is None else self._frame
         except pd.errors.ParserError:
             self._require_no_long_row()
             raise

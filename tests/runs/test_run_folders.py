@@ -86,3 +86,25 @@ def test_an_installation_from_git_records_its_commit(tmp_path, monkeypatch):
     assert identity.provenance.__wrapped__()["git_commit"] is None
     (installed / "direct_url.json").write_text('{"url": "file:///a", "vcs_info": {"vcs": "git", "commit_id": "abc"}}')
     assert identity.provenance.__wrapped__()["git_commit"] == "abc"
+
+
+@pytest.mark.parametrize("rows", ["0,1\n5\n", "0,1,2\n5\n", "0,1\n5,2,3\n", "0,1\n5,low\n", "0,True\n", '0,"1\n5,2\n'])
+def test_load_joins_runs_with_other_columns_and_leaves_out_a_damaged_one(rows, tmp_path, caplog):
+    texts = {
+        "a": "iteration,loss\n0,0.30000000000000004\n\n5,nan\n",
+        "b": f"iteration,loss\n{rows}",
+        "c": "iteration,loss\n0,\n9007199254740993,-inf\n",
+        "d": "iteration,loss\n",
+        "e": "iteration,gap\r\n0,2\r\n",
+    }
+    for name, text in texts.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "run.json").write_text('{"format": 1, "status": "finished", "settings": {}}')
+        (tmp_path / name / "metrics.csv").write_text(text)
+    table = pcode.load(tmp_path).set_index("run")
+    assert "".join(table.index) == "aaccde" and f"{tmp_path / 'b' / 'metrics.csv'} is damaged" in caplog.text
+    assert table["loss"].fillna(7).tolist() == [0.1 + 0.2, 7, 7, -float("inf"), 7, 7]
+    assert table["gap"].dropna().to_dict() == {"e": 2}
+    assert pcode.load(tmp_path / "c")["iteration"].tolist() == [0, 2**53 + 1]
+    with pytest.raises(pcode.InputError, match="a number for each column"):
+        pcode.load(tmp_path / "b")
