@@ -1,5 +1,6 @@
 """What runs report and hand over under default settings."""
 
+import json
 from functools import partial
 
 import networkx as nx
@@ -178,6 +179,9 @@ def test_a_run_that_began_without_its_link_weights_resumes_without_them(is_file,
         former.setattr("pcode.topology.convert.weights_of", lambda nodes, links: None)
         unbroken = pcode.run(**flags | {"num_iterations": 6})
         pcode.run(**flags | {"num_iterations": 2}, out=tmp_path / "run")
+    record = json.loads((tmp_path / "run/run.json").read_text())
+    del record["has_ledger"]  # The first releases' records are known by its absence.
+    (tmp_path / "run/run.json").write_text(json.dumps(record))
     for steps in (4, 6):
         resumed = pcode.run(resume=tmp_path / "run", graph_topology=flags["graph_topology"], num_iterations=steps)
     assert torch.equal(resumed.parameters, unbroken.parameters)
