@@ -97,5 +97,5 @@ suite: .venv/installed
 # The libraries that the benchmarks compare with. decent-bench needs Python 3.13.
 .peers/installed: Makefile
 	$(PYTHON_FOR_PEERS) -m venv .peers
-	.peers/bin/pip install --quiet jax==0.10.2 tvopt==0.2.7 'decent-bench==0.3.0; python_version >= "3.13"'
+	.peers/bin/pip install --quiet jax==0.10.2 tvopt==0.2.7 GPy==1.16.1 matplotlib 'decent-bench==0.3.0; python_version >= "3.13"'
 	touch $@

@@ -18,9 +18,12 @@ from unittest import mock
 import numpy as np
 import plain
 import torch
+from commands import commands
+from features import features
 from own_loops import own_loop
-from release import commands, comparison, steps, trials
+from systems import gp, store
 from timing import Finding, Timer, cost, in_turns, ours, peers_python, speed_up
+from trials import blocks, jax
 from workloads import A, B, C, Q, random_images
 
 import pcode
@@ -137,6 +140,12 @@ def nodes() -> Iterator[Finding]:
     yield Finding("  peak memory in GiB", found[100_000]["peak"] / GIB, 4e9 / GIB, True)
 
 
+def graphs() -> Iterator[Finding]:
+    for name in ("ring", "torus", "random_regular"):
+        seconds = timeit.timeit(lambda name=name: build_topology(name, 100_000, {}).spectral_gap, number=1)
+        yield Finding(f"A {name} of 100,000 nodes and its spectral gap, in s", seconds, 10, True)
+
+
 def capacity() -> Iterator[Finding]:
     flags, shared = A | {"data": "eight_digits_a_node"}, {"uplink": 1e6, "downlink": 4e6, "compute_time": 0.01}
     timers = {name: ours(flags | {"n_nodes": 10_000} | own, 40, 10) for name, own in {"none": {}, "on": shared}.items()}
@@ -221,10 +230,10 @@ def imports() -> Iterator[Finding]:
     yield Finding("Imports of torch by pcode --help", sum(line.endswith(" torch") for line in lines), 0, True)
 
 
-_AGAINST_RELEASE = (steps, trials, commands, comparison)
-_STEPS = (a, peers, b, variants, links, c, cores, exchange, own_loop, private)
-_OTHERS = (nodes, capacity, straggler, operators, resnet50, imports)
-GROUPS = {group.__name__: group for group in (*_AGAINST_RELEASE, *_STEPS, *_OTHERS)}
+_RUNS = (commands, jax, blocks)
+_STEPS = (a, peers, b, variants, links, c, cores, exchange, own_loop, private, features)
+_OTHERS = (nodes, graphs, capacity, straggler, operators, resnet50, store, gp, imports)
+GROUPS = {group.__name__: group for group in (*_RUNS, *_STEPS, *_OTHERS)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

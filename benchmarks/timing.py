@@ -14,13 +14,14 @@ from pcode.errors import console
 
 Timer = Callable[[], float]  # seconds a step
 WARM_UP = 20  # steps
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
 @dataclass(frozen=True)
 class Finding:
     case: str
     measured: float
-    target: float | None  # None for a figure that an estimate rests on
+    target: float | None  # None for a plain time
     is_ceiling: bool = False
     detail: str = ""
 
@@ -33,7 +34,7 @@ class Finding:
 
 
 def ours(flags: Mapping[str, Any], steps: int, warm_up: int = WARM_UP) -> Timer:
-    """Whole steps through pcode.run, batch loading included and scoring left out."""
+    """Time whole steps through pcode.run, batch loading included and scoring left out."""
 
     def timer() -> float:
         console.setLevel(logging.ERROR)
@@ -48,7 +49,7 @@ def ours(flags: Mapping[str, Any], steps: int, warm_up: int = WARM_UP) -> Timer:
 
 
 def in_turns(timers: Mapping[str, Timer], rounds: int) -> dict[str, float]:
-    """The median of each."""
+    """Return the median of each."""
     times = [{name: timer() for name, timer in timers.items()} for _ in range(rounds)]
     return {name: statistics.median(each[name] for each in times) for name in timers}
 
@@ -59,7 +60,7 @@ def speed_up(case: str, theirs: float, own: float, target: float | None) -> Find
 
 
 def peers_python(module: str) -> Path | None:
-    """That of the peers' own environment, if it has the module."""
+    """Return that of the peers' own environment, if it has the module."""
     python = Path(os.environ.get("PEERS_PYTHON") or Path(__file__).parent.parent / ".peers" / "bin" / "python")
     if python.exists() and not subprocess.run([python, "-c", f"import {module}"], capture_output=True).returncode:
         return python
