@@ -3,6 +3,7 @@
 Times are CPU times on one thread. Each case has a small input and one that is ten times larger.
 """
 
+import gc
 import json
 import logging
 import shutil
@@ -43,7 +44,9 @@ def beside(case: str, own: Callable, peer: Callable, inputs: list, target: float
     small, large = inputs
     own(small), peer(small)  # This leaves the imports out.
     calls = {"small": (own, small), "large": (own, large), "peer": (peer, large)}
+    gc.freeze()  # As in the pcode command, since one collection over torch's objects outlasts most of these cases.
     times = in_turns({name: partial(seconds, *call) for name, call in calls.items()}, ROUNDS)
+    gc.unfreeze()
     yield cost(case, times["large"], times["peer"], target)
     yield cost("  over its time for a tenth of that", times["large"], times["small"], 15)
 

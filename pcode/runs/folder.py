@@ -6,6 +6,7 @@ import json
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -49,8 +50,11 @@ class RunFolder:
         self.path = Path(path)
         self.record_path, self.metrics_path = self.path / "run.json", self.path / "metrics.csv"
         self.log_path, self.checkpoints_path = self.path / "log.txt", self.path / "checkpoint"
-        self.lease = Lease(self.path / ".lock")
         self._columns: list[str] = []
+
+    @cached_property
+    def lease(self) -> Lease:
+        return Lease(self.path / ".lock")
 
     @property
     def holds_run(self) -> bool:
@@ -69,7 +73,7 @@ class RunFolder:
         write_text(self.record_path, json.dumps({"format": FORMAT, **record}, indent=1, ensure_ascii=False) + "\n")
 
     def read_metrics(self) -> list[Row]:
-        return parse_metrics([self.read_metrics_text()]).to_dict("records")  # type: ignore[return-value]
+        return parse_metrics([self.read_metrics_text()]).to_dict("records")
 
     def read_metrics_text(self) -> MetricsText:
         """Return the lines of metrics.csv, without a last line that was cut off."""

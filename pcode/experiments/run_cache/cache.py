@@ -15,7 +15,7 @@ from pcode.errors import InputError, log, require, silenced
 from pcode.experiments.run_cache.perform import status_of
 from pcode.experiments.run_cache.tasks import Task
 from pcode.runs import AXES, RunFolder, load
-from pcode.runs.folder import ENDED
+from pcode.runs.folder import ENDED, parse_metrics
 from pcode.runs.provenance.differences import in_contents, in_settings, moved_reads
 from pcode.runs.table import run_folders
 from pcode.training.plan import make_plan
@@ -87,7 +87,7 @@ class StoredRun:
         folder = RunFolder(self.path)
         try:
             with silenced():
-                return len(folder.read_metrics()) >= self.record.get("evaluations", 0)
+                return len(parse_metrics([folder.read_metrics_text()])) >= self.record.get("evaluations", 0)
         except (InputError, OSError):
             return False
 
