@@ -8,6 +8,7 @@ import torch
 
 from pcode.errors import log
 from pcode.problems.oracle import accountant_of
+from pcode.registry import is_built_in
 from pcode.training.auto import auto_values
 from pcode.training.block import Run
 
@@ -51,7 +52,8 @@ def after_training(run: Run) -> None:
         log.warning("--comm_op had no effect: the optimizer compressed nothing.")
     losses = {row.get("mean_train_loss") for row in run.rows}
     if len(run.rows) > 1 and len(losses) == 1 and losses != {None} and settings.lr:
-        log.warning("No node has moved. An algorithm's step must change x in place, as x -= ... or x.copy_(...) do.")
+        own = "An algorithm's step must change x in place, as x -= ... or x.copy_(...) do."
+        log.warning("No node has moved. %s", "The run may be too short." if is_built_in(run.plan.form) else own)
 
 
 def warn_of_costly_scoring(run: Run) -> bool:

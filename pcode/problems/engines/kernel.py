@@ -120,7 +120,9 @@ class KernelEngine(Engine):
             )
         sums = np.zeros((len(x), 3 if len(scores) > 1 else 1)) if scores else None
         nodes, has_own = len(self.hardware.nodes), group.indices.shape[-2] > 1
-        jobs = _jobs(group.rows.start, group.rows.stop, nodes, has_own, group.sources)
+        jobs = _jobs(group.n_nodes, nodes, has_own, group.sources)
+        if group.rows.start:
+            jobs = jobs + np.array([0, group.rows.start, 0, 0])
         if self.peers and any(each.problem.train is not self.problem.train for each in self.peers):
             seeds = np.array(self.seeds)[jobs[:, 1] // nodes]
             for seed, engine in enumerate(self.peers):  # Each seed has generated its own data.
@@ -181,13 +183,13 @@ class KernelEngine(Engine):
 
 
 @functools.lru_cache(maxsize=256)
-def _jobs(start: int, stop: int, nodes: int, has_own: bool, sources: tuple[int, ...]) -> np.ndarray:
+def _jobs(count: int, nodes: int, has_own: bool, sources: tuple[int, ...]) -> np.ndarray:
     """Give each batch to the rows that take it: those of one node in consecutive runs with the same seed."""
     firsts = np.flatnonzero(np.diff(sources, prepend=-1))
-    own, counts = np.arange(stop - start), np.diff(firsts, append=len(sources))
+    own, counts = np.arange(count), np.diff(firsts, append=len(sources))
     of_seeds = np.array(sources)[firsts, None]
     batches = of_seeds * len(own) + own if has_own else of_seeds
-    columns = np.broadcast_arrays(batches, firsts[:, None] * nodes + start + own, counts[:, None], nodes)
+    columns = np.broadcast_arrays(batches, firsts[:, None] * nodes + own, counts[:, None], nodes)
     return np.stack(columns, axis=2).reshape(-1, 4).astype(np.int64)
 
 
