@@ -12,14 +12,26 @@ MARGIN = 0.01  # A smaller relative gap is no win, however certain it is.
 LARGEST_RATIO = 100  # A performance profile ends at this factor on the best cost.
 
 
-def score(spent: np.ndarray, values: np.ndarray, tail: float = TAIL) -> Any:
+def is_in_tail(spent: Any, end: Any, steps: float, tail: float) -> Any:
+    """Return whether an evaluation lies in the closing share `tail` of a run that spends `end` in so many steps.
+
+    That share starts at the last whole step before or at its edge, where the evaluation that is due there falls.
+    Otherwise rounding would decide whether that evaluation counts, and differently for runs of different lengths.
+
+    >>> is_in_tail(np.array([43, 44, 45]), 49, 49, 0.1), is_in_tail(np.array([43, 44, 45]), 50, 50, 0.1)
+    (array([False,  True,  True]), array([False, False,  True]))
+    """
+    return spent >= (1 - tail - (1 - 1e-6) / max(steps, 1)) * end
+
+
+def score(spent: np.ndarray, values: np.ndarray, steps: float, tail: float = TAIL) -> Any:
     """Return the mean of `values` over the closing share `tail` of what was spent. The last axis is the evaluations.
 
-    >>> score(np.array([0, 50, 90, 100]), np.array([[9, 5, 3, 1], [9, 9, 8, 8]]))
+    >>> score(np.array([0, 50, 90, 100]), np.array([[9, 5, 3, 1], [9, 9, 8, 8]]), steps=100)
     array([2., 8.])
     """
     end = spent[..., -1:]
-    counts = (spent >= (1 - tail - 1e-12) * end) & ((spent > 0) | (end == 0)) & ~np.isnan(values)
+    counts = is_in_tail(spent, end, steps, tail) & ((spent > 0) | (end == 0)) & ~np.isnan(values)
     with np.errstate(invalid="ignore", over="ignore"):
         return np.where(counts, values, 0).sum(axis=-1) / counts.sum(axis=-1)
 

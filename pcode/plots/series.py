@@ -66,7 +66,7 @@ class RunMetrics:
         if not tail or "iteration" not in self.numbers.frame:
             return self[column][-1]
         spends = self.budget in self.numbers.frame and self[self.budget][-1] > 0
-        return verdict.score(self[self.budget if spends else "iteration"], self[column], tail)
+        return verdict.score(self[self.budget if spends else "iteration"], self[column], self["iteration"][-1], tail)
 
     def cost_of(self, metric: str, target: float, rising: bool, axis: str, for_good: bool = False) -> float:
         """Return what the run had spent on `axis` when it reached the target, or NaN if it missed it or diverged."""
@@ -111,6 +111,10 @@ class Series:
     @property
     def is_control(self) -> bool:
         return bool(self.tuned.get("is_control"))
+
+    @property
+    def has_failed_search(self) -> bool:
+        return any(run.tuned.get("status") == "search failed" for run in self.runs)
 
     @property
     def is_silent(self) -> bool:

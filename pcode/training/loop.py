@@ -17,6 +17,7 @@ from pcode.training.block import Block, Run
 from pcode.training.evaluation import Evaluator
 from pcode.training.outputs import Outputs
 from pcode.transport.base import AgreedError
+from pcode.verdict import is_in_tail
 
 CHECK_EVERY = 20  # The steps between looks at the loss. It is fixed, so that a run diverges at one step on any ranks.
 SYNC_EVERY = 0.25  # The seconds between the ranks' agreeing whether to save or stop.
@@ -158,7 +159,8 @@ class Loop:
 
     def _is_due(self, run: Run, evaluation: int) -> bool:
         if not self._limits:
-            return run.step == evaluation and run.step >= (1 - self._tail) * run.timeline.steps - 1e-9
+            steps = run.timeline.steps
+            return run.step == evaluation and is_in_tail(run.step, steps, steps, self._tail)
         before, self._points_passed[run] = self._points_passed[run], self._point_of(run)
         return self._points_passed[run] > max(before, (1 - self._tail) * run.timeline.points - 1e-9)
 

@@ -25,11 +25,21 @@ def ending_at(finals, studies=None, **settings):
 
 
 def test_the_score_is_over_the_last_tenth_of_the_budget_on_its_own_axis():
-    assert score(np.arange(0, 31.0), np.arange(0, 31.0)) == np.mean([27, 28, 29, 30])
+    assert score(np.arange(0, 31.0), np.arange(0, 31.0), 30) == np.mean([27, 28, 29, 30])
     bits = np.array([0, 50, 80, 85, 88, 91, 92, 94, 96, 98, 100.0])
     frame = final_run("A", 1, 0, 1, "bits_transmitted").assign(bits_transmitted=bits, **{METRIC: np.arange(11.0)})
     assert plots.ranking(frame)[METRIC].item() == np.mean([5, 6, 7, 8, 9, 10])
     assert plots.ranking(frame.assign(budget="iteration"))[METRIC].item() == 9.5
+
+
+@pytest.mark.parametrize("budget", ["iteration", "bits_transmitted"])
+@pytest.mark.parametrize("steps", [17, 45, 49, 50, 51, 131])
+@pytest.mark.parametrize("rounded", [np.floor, np.ceil])
+def test_the_same_evaluations_count_whatever_the_number_of_steps(budget, steps, rounded):
+    """A limit of bits or time is evaluated just after each tenth, and the run's end overshoots it."""
+    iterations = rounded(np.arange(11) * (steps - 0.01 * (rounded is np.ceil)) / 10)
+    columns = {"iteration": iterations, "bits_transmitted": 7 * iterations, METRIC: np.arange(11.0)}
+    assert plots.ranking(final_run("A", 1, 0, 1, budget).assign(**columns))[METRIC].item() == 9.5
 
 
 def test_the_cost_of_a_target_that_is_lost_again():

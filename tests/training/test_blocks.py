@@ -421,16 +421,15 @@ def test_a_sweep_forms_blocks_and_keeps_each_runs_log_and_failure_apart(tmp_path
     assert sorted(text.count("Step 24 of 24") for text in logs) == [0, 0, 1, 1, 1, 1]
 
 
-def test_trials_score_one_column_as_stored_runs_do():
-    flags = SMALL | CHOCO | {"num_iterations": 40, "eval_n_points": 20}
+@pytest.mark.parametrize(("steps", "scored"), [(40, [0, 36, 38, 40]), (41, [0, 36, 38, 41])])
+def test_trials_score_one_column_as_stored_runs_do(steps, scored):
+    flags = SMALL | CHOCO | {"num_iterations": steps, "eval_n_points": 20}
     points = [{"lr": lr, "consensus_stepsize": step} for lr, step in ((0.1, 0.2), (0.3, 0.1), (1e9, 0.1), (-1.0, 0.1))]
     trials = run_trials(flags, points, "mean_train_objective")
     assert [trial.status for trial in trials] == ["finished", "finished", "diverged", "failed"]
     assert "--lr" in trials[3].error and "mean_test_loss" not in trials[0].rows[0]
     expected = pcode.run(**flags | points[1]).metrics.set_index("iteration").mean_train_objective
-    assert {row["iteration"]: row["mean_train_objective"] for row in trials[1].rows} == expected[
-        [0, 36, 38, 40]
-    ].to_dict()
+    assert {row["iteration"]: row["mean_train_objective"] for row in trials[1].rows} == expected[scored].to_dict()
 
 
 def test_a_block_takes_no_more_memory_than_is_there(monkeypatch):

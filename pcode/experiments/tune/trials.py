@@ -79,7 +79,7 @@ class Criterion:
         spent = spent if spent[-1] > 0 else column("iteration")
         axes = ("iteration", "bits_transmitted", "simulated_time", "epsilon")
         ends = {name: float(rows[-1][name]) for name in axes if name in rows[-1]}
-        score, start, cost = float(verdict.score(spent, values)), float(values[0]), math.nan
+        score, start, cost = float(verdict.score(spent, values, ends["iteration"])), float(values[0]), math.nan
         if status == "diverged" or not math.isfinite(score + values[-1]):
             return Outcome("diverged", untrained=self.sign * start, spent=ends)
         loss = score
