@@ -119,6 +119,7 @@ class LogFile:
 
     def __init__(self, logs: "Logs") -> None:
         self._logs = logs
+        self.warned: dict[str, str] = {}  # The run's first warning of each kind, by its template.
         self._held: list[str] = []
         self._path: Path | None = None
 
@@ -154,6 +155,8 @@ class Logs(logging.Handler):
         line = f"{time.strftime('%Y-%m-%d %H:%M:%S')}  {record.getMessage()}\n"
         for file in [self.only] if self.only else self.files:
             file.add(line)
+            if record.levelno >= logging.WARNING:
+                file.warned.setdefault(str(record.msg), record.getMessage())
 
 
 @contextmanager

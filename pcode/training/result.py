@@ -36,6 +36,7 @@ class Result:
     _rows: list[Row] = field(default_factory=list, repr=False)
     _trained: Trained | None = field(default=None, repr=False)
     _problem: Problem | None = field(default=None, repr=False)
+    _warned: dict[str, str] = field(default_factory=dict, repr=False)
 
     @cached_property
     def metrics(self) -> "pd.DataFrame":

@@ -214,6 +214,7 @@ class _Session:
 
     def _result(self, run: Run) -> Result:
         result = Result(run.outcome or "", self.plan.settings.plain(self.plan.used), self.path, _rows=run.rows)
+        result._warned = self._log.warned
         if self._collect:
             buffers = {name: values[0].cpu() for name, values in buffers_of_average(run).items()}
             result.parameters = run.exchange.collect(run.x).to("cpu", copy=len(run.block.runs) > 1)

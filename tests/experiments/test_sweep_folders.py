@@ -198,3 +198,10 @@ def test_data_that_cannot_be_read_is_refused_before_any_run(out, tmp_path):
     with pytest.raises(pcode.InputError, match="bad: "):
         run_sweep({"base": BASE, "methods": {"good": {}, "bad": {"data": write(tmp_path / "d.csv", "a,b\n")}}}, out)
     assert not out.exists()
+
+
+def test_a_warning_names_the_run_of_the_block_that_gave_it(out, caplog):
+    table = run_sweep({"base": BASE, "grid": {"lr": [0.1, 1e30, 0.2]}}, out)
+    assert list(table.groupby("lr")["status"].first()) == ["finished", "finished", "diverged"]
+    (said,) = [message for message in caplog.messages if "The run diverged" in message]
+    assert "lr=1e+30" in said.partition(": The run diverged")[0]

@@ -93,7 +93,9 @@ def perform(tasks: list[Task]) -> list[TaskResult]:
                 paths = [task.path for task in block]
                 execute_block([plans[task] for task in block], paths, ended, Transport(), Watcher())
             finally:
-                results.update({block[i]: TaskResult(result.status, warned=warned) for i, result in ended.items()})
+                for i, result in ended.items():  # The block's warnings are those of all its runs together.
+                    own = {kind: text for kind, text in result._warned.items() if kind in warned}
+                    results[block[i]] = TaskResult(result.status, warned=own)
 
     results |= {task: TaskResult(status) for task in tasks if (status := status_of(task)) in (*ENDED, "running")}
     if left := [task for task in tasks if task not in results]:
