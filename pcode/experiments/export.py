@@ -49,7 +49,6 @@ set -e
 cd "$(dirname "$0")"
 pcode sweep {config} --out rerun "$@"
 pcode report rerun
-pcode table rerun --rank True
 pcode table rerun --rank True -o rerun/ranking.csv
 """
 _README = """# Supplement

@@ -277,7 +277,7 @@ class Contest:
         ranking, frame, rivals = self.ranking, self.ranking.frame, self.rivals
         if matched := [series for series in self.ranked if self._silence_matches(series)]:
             meaning = " So this problem cannot show which method communicates better." * (matched[0] is self.ranked[0])
-            who = joined(each.method for each in matched)
+            who = joined(each.method for each in rivals if each in matched)  # Budgets then share the sentence.
             yield f"Nodes that never communicate do as well as {who} on at least one seed.{meaning}"
         sign = -1 if ranking.rises and ranking.target is None else 1
         means = [sign * self.values(series, self.columns[-1]).mean() for series in self.ranked]
@@ -290,7 +290,7 @@ class Contest:
                 figures = ", ".join(f"{label} {epsilon:.3g}" for label, epsilon in spent.items())
                 yield f"The methods are not equally private. Their ε is: {figures}."
         for series in rivals:
-            if any(run.tuned.get("status") == "search failed" for run in series.runs):
+            if series.has_failed_search:
                 yield f"A search for {series.method} failed, so its place says little about the method."
             if series not in self.ranked:
                 yield f"{series.method} has no rank: {self.row(series)['verdict']}."

@@ -7,7 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from decimal import ROUND_FLOOR, Context
 from pathlib import Path
 from typing import Any
 
@@ -187,13 +187,14 @@ class Page:
     def _costs(self, shown: pd.DataFrame, metric: str, target: float | None, choice: str) -> Iterator[str]:
         why = "This is the best value that every method reaches, of those that improve. " * (target is None)
         if target is None:
-            target = _common_target(self.frame, [each for each in self.series if not each.is_control], metric)
+            rivals = [each for each in self.series if not (each.is_control or each.has_failed_search)]
+            target = _common_target(self.frame, rivals, metric)
         if target is not None:
             yield tag("h2", f"Cost of reaching {target:g} in {title_of(self.frame, metric)}")
             how = "Costs are interpolated between evaluations, and averaged over the seeds that reached it."
             yield tag("p", why + how + choice)
             # A tuned run has only a share of its block's time, which depends on how many runs were beside it.
-            left_out = ["status", *["wall_time"] * any(each.tuned for each in self.series)]
+            left_out = ["status", *["wall_time", "wall_time_std"] * any(each.tuned for each in self.series)]
             yield table_of(time_to_target(shown, metric, target).drop(columns=left_out, errors="ignore"))
 
     def _trade_off(self, ranking: Ranking) -> Iterator[str]:
@@ -258,17 +259,16 @@ def _is_grid(own: list[Series], problems: list[str]) -> bool:
 
 def _common_target(frame: pd.DataFrame, all_series: list[Series], metric: str) -> float | None:
     sign = 1 if higher_is_better(frame, metric) else -1
+    # A value is rounded to the easier side, so that the heading states it exactly. It must still be a gain then.
+    digits = Context(prec=3, rounding=ROUND_FLOOR)
     reached: dict[str, float] = {}
     for series in all_series:
         seeds = [sign * run[metric][np.isfinite(run[metric])] for run in series.finished]
-        if seeds and all(len(values) and values.max() > values[0] for values in seeds):
-            by_all = min(values.max() for values in seeds)
-            reached[series.method] = max(by_all, reached.get(series.method, -math.inf))
-    if not reached:
-        return None
-    target = sign * min(reached.values())
-    # Rounded to the easier side, so that the heading states it exactly.
-    return float(Context(prec=3, rounding=ROUND_FLOOR if sign > 0 else ROUND_CEILING).create_decimal(float(target)))
+        if seeds and all(len(values) for values in seeds):
+            by_all = float(digits.create_decimal(float(min(values.max() for values in seeds))))
+            if by_all > min(values[0] for values in seeds) and all(values.max() > values[0] for values in seeds):
+                reached[series.method] = max(by_all, reached.get(series.method, -math.inf))
+    return sign * min(reached.values()) if reached else None
 
 
 def _unfinished(all_series: list[Series]) -> Iterator[str]:

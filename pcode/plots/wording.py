@@ -25,6 +25,24 @@ _SPLITS = {
     "random": "split at random",
     "dirichlet": "split by a Dirichlet draw",
 }
+# These settings change what a ranking means, so the report states them wherever they are in use.
+_CONDITIONS = {
+    "byzantine_ids": "attackers (numbered {})",
+    "attack": "the attack {}",
+    "aggregator": "the aggregator {}",
+    "bandwidth": "a bandwidth of {} bit/s",
+    "uplink": "uplinks of {} bit/s",
+    "downlink": "downlinks of {} bit/s",
+    "latency": "a latency of {} s",
+    "compute_time": "{} s for a gradient",
+    "stragglers": "stragglers ({})",
+    "message_loss": "a chance of {} that a message is lost",
+    "link_failure": "a chance of {} that a link is down",
+    "node_failure": "a chance of {} that a node is down",
+    "mean_offline": "nodes that leave for {} s on average",
+    "dp_clip": "private gradients that are clipped to {}",
+}
+_NOT_IN_USE = (None, 0, "0.0", "mean")  # A list is recorded as text, so an attacker "0" is not among these.
 
 
 def compressor_of(values: dict[str, Any]) -> str:
@@ -69,6 +87,10 @@ def joined(words: Iterable[str], conjunction: str = "and") -> str:
     return f"{', '.join(first)} {conjunction} {last}" if first else last
 
 
+def _with_article(words: str) -> str:
+    return f"an {words}" if words.startswith(tuple("aeio")) else f"a {words}"
+
+
 def problem_in_words(all_series: list[Series]) -> str:
     """Describe the problem and the tuning, as far as the runs recorded them."""
     rivals = rivals_among(all_series)
@@ -79,13 +101,16 @@ def problem_in_words(all_series: list[Series]) -> str:
 
     model, data, nodes, graph = said("arch").replace("_", " "), said("data"), said("n_nodes"), said("graph_topology")
     split = said("partition_data", lambda name: _SPLITS.get(name, f"split by the rule {name}"))
+    split += f" with α = {alpha}" if split and (alpha := said("dirichlet_alpha")) else ""
     sentences = []
     if nodes:
-        trains = f" train a {model} model" if model else " train a model"
-        where = f" on a {graph} graph" * bool(graph)
+        trains = f" train {_with_article(model)} model" if model else " train a model"
+        where = f" on {_with_article(graph)} graph" * bool(graph)
         on = f" on the {data} data" * bool(data)
         batch = f", in batches of {said('batch_size')}" * bool(said("batch_size") and said("true_gradient") != "True")
         sentences.append(f"The problem: {nodes} nodes{where}{trains}{on}{f', {split}' * bool(split)}{batch}.")
+    if used := [name for name in _CONDITIONS if any(each.settings.get(name) not in _NOT_IN_USE for each in rivals)]:
+        sentences.append(f"The runs have {joined(_CONDITIONS[name].format(said(name)) for name in used)}.")
     tuned = [series for series in rivals if series.searched]
     if trials := sorted({series.tuned.get("trials") or 0 for series in tuned} - {0}):
         studies = max(len(set(series.studies)) for series in tuned)

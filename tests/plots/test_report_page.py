@@ -2,9 +2,14 @@ from html.parser import HTMLParser
 
 import networkx as nx
 import pandas as pd
+import pytest
+from made_up_comparison import final_run
 from made_up_runs import HOSTILE, grid, never_evaluated, run, table
 
 from pcode import plots
+from pcode.plots.report import Page as Report
+from pcode.plots.series import gather
+from pcode.plots.wording import problem_in_words
 
 
 class Page(HTMLParser):
@@ -39,3 +44,20 @@ def test_the_report_is_one_file_in_which_labels_are_text(tmp_path, caplog):
 def test_a_report_of_runs_that_all_failed(tmp_path):
     frame = pd.DataFrame({"run": ["a/1"], "method": ["A"], "status": ["failed"]})
     assert {"Runs: 1 failed.", "a/1"} < set(Page(plots.report(frame, tmp_path / "r.html")).texts)
+
+
+@pytest.mark.parametrize("weak", [{"end": 1.9995}, {"end": 1.9, "note": {"status": "search failed"}}])
+def test_a_method_that_gains_next_to_nothing_does_not_set_the_target_of_the_costs(weak):
+    runs = [final_run("A", seed, seed, 0.4195, wall_time=seed) for seed in (1, 2)]
+    frame = table(*runs, *(final_run("B", seed, seed, wall_time=seed, **weak) for seed in (1, 2)))
+    heading, _, costs = Report(frame, None, "", None)._costs(frame, "mean_train_objective", None, "")
+    assert "Cost of reaching 0.5 in" in heading and "Iteration" in costs and "Wall time" not in costs
+
+
+def test_the_problem_is_stated_with_its_attackers_and_its_network():
+    plain = {"graph_topology": "exponential", "partition_data": "dirichlet", "dirichlet_alpha": 0.1}
+    plain |= {"aggregator": "mean", "latency": 0.0, "compute_time": "0.0"}
+    hard = plain | {"byzantine_ids": "0", "attack": "alie", "aggregator": "median", "bandwidth": 1e6}
+    usual, attacked = (problem_in_words(gather(final_run("A", 1, 1, 1, **flags))) for flags in (plain, hard))
+    assert "on an exponential graph" in usual and "draw with α = 0.1." in usual and "The runs have" not in usual
+    assert "(numbered 0), the attack alie, the aggregator median and a bandwidth of 1000000 bit/s." in attacked
