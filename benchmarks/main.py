@@ -20,6 +20,7 @@ import plain
 import torch
 from commands import commands
 from features import features
+from files import files, server
 from own_loops import own_loop
 from systems import gp, store
 from timing import Finding, Timer, cost, in_turns, ours, peers_python, speed_up
@@ -232,7 +233,7 @@ def imports() -> Iterator[Finding]:
 
 _RUNS = (commands, jax, blocks)
 _STEPS = (a, peers, b, variants, links, c, cores, exchange, own_loop, private, features)
-_OTHERS = (nodes, graphs, capacity, straggler, operators, resnet50, store, gp, imports)
+_OTHERS = (nodes, graphs, capacity, straggler, operators, resnet50, files, server, store, gp, imports)
 GROUPS = {group.__name__: group for group in (*_RUNS, *_STEPS, *_OTHERS)}
 
 if __name__ == "__main__":

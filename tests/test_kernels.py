@@ -154,7 +154,7 @@ NATIVE = "from pcode.kernels.compiler import compiler\ncompiler.is_on = True\n"
 @pytest.mark.slow
 def test_a_read_only_install_compiles_in_memory(tmp_path):
     shutil.copytree(ROOT / "pcode", tmp_path / "pcode", ignore=shutil.ignore_patterns("__pycache__"))
-    (tmp_path / "pcode/kernels/__pycache__").touch()  # a file in a folder's place stops even root
+    (tmp_path / "pcode/kernels/native/__pycache__").touch()  # a file in a folder's place stops even root
     script = f"{NATIVE}import pcode; assert pcode.run(**{SMALL | CHOCO}).status == 'finished' and compiler.seconds"
     in_new_process(script, cwd=tmp_path, env=environment() | {"HOME": os.devnull, "XDG_CACHE_HOME": os.devnull})
     assert not list(tmp_path.rglob("*.nbi"))

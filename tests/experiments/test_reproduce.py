@@ -149,11 +149,26 @@ def test_a_quick_recipe_has_three_seeds_and_is_tuned_without_test_data(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_the_gallery_shows_each_recipe_figure_and_claim(name):
+def test_the_gallery_shows_each_recipe_and_figure(name):
     recipe, page = find_recipe(name), (DOCS / "gallery.md").read_text(encoding="utf-8")
     assert f"\n## {name}\n" in page
     assert all(f"(gallery/{each}.png)" in page and (DOCS / f"gallery/{each}.png").is_file() for each in recipe.figures)
-    assert all(claim.says in page for claim in recipe.claims)
+    scale, claims = re.search(rf"\(#{name}\) \|[^|]*\| `(\w+)` \|[^|]*\|([^|]*)\|", page).groups()
+    counted = sum(map(int, re.findall(r"\d+", claims)))
+    assert counted == sum(not claim.scales or scale in claim.scales for claim in recipe.claims)
+
+
+@pytest.mark.parametrize("name", ["choco-compressors", "choco-scaling", "choco-sgd"])
+def test_a_medium_recipe_runs_on_mnist_and_shows_no_published_value(name, tmp_path, monkeypatch):
+    data_files.write_mnist(tmp_path)
+    monkeypatch.setattr(api, "draw", lambda *_: None)
+    monkeypatch.setattr(api, "render", lambda *_: b"")
+    flags = TINY | {"lr": 0.01, "consensus_stepsize": 0.1, "data_dir": str(tmp_path), "compute_optimum": False}
+    flags |= {"n_nodes": 32} if name == "choco-scaling" else {}
+    reproduction = api.Reproduction(find_recipe(name), "medium", tmp_path / "out", flags)
+    findings = reproduction.carry_out()
+    assert set(findings.summary["method"]) == set(read_sweep(find_recipe(name).sweep("medium")).methods)
+    assert "Stand-in data" in reproduction.note and "MNIST" in reproduction.note and not findings.readings
 
 
 @pytest.mark.parametrize(
@@ -164,6 +179,7 @@ def test_the_gallery_shows_each_recipe_figure_and_claim(name):
         (["../papers/docom"], "is not a recipe"),
         (["docom", "--list"], "takes nothing else"),
         (["docom", "--scale", "huge"], "invalid choice"),
+        (["docom", "--scale", "medium"], "Use --scale quick or paper"),
         (["docom", "--scal", "paper"], "Did you mean --scale"),
         (["docom", "--out", " "], "must name a folder"),
         (["docom", "--num_iterations", "many"], "num_iterations"),

@@ -3,7 +3,7 @@ source: Koloskova, Lin, Stich and Jaggi, ICLR 2020 (arXiv 1907.09356), Table 1 a
 stand_in:
   quick: softmax regression on 8 × 8 digits for 20 epochs, in place of ResNet-20 on CIFAR-10 for 300.
   medium: a 784-32-10 network on MNIST for 12 epochs, in place of ResNet-20 on CIFAR-10 for 300.
-caveat: The paper's tuned steps were not at hand, so a small grid of ours chooses them.
+caveat: A small grid of ours chooses the step sizes, in place of the paper's tuning.
 columns: [mean_test_top1, bits_transmitted]
 
 figures:

@@ -1,5 +1,5 @@
 title: "CHOCO 2019: average consensus on a ring of 25, against exact and naively quantized gossip"
-source: Koloskova, Stich and Jaggi, ICML 2019. Its text was not at hand, so the claims are in our words.
+source: Koloskova, Stich and Jaggi, ICML 2019. The claims are in our words, and are not checked against its text.
 caveat: Random unit vectors take the place of epsilon's. Settings are recalled from the paper, and unchecked, or else ours and chosen after seeing results.
 tuned_by: mean_squared_distance_to_optimum
 columns: [mean_squared_distance_to_optimum, bits_transmitted]

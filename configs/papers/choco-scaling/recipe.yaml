@@ -3,7 +3,7 @@ source: Koloskova, Lin, Stich and Jaggi, ICLR 2020 (arXiv 1907.09356), section 6
 stand_in:
   quick: softmax regression on 8 × 8 digits in place of ResNets on CIFAR-10, and on rings and tori 15 epochs in place of 300.
   medium: a 784-32-10 network on MNIST for 32 epochs, in place of ResNets on CIFAR-10 for 300.
-caveat: The paper's tuned steps were not at hand, so a small grid of ours chooses them.
+caveat: A small grid of ours chooses the step sizes, in place of the paper's tuning.
 per: n_nodes
 columns: [mean_test_top1, bits_transmitted]
 
