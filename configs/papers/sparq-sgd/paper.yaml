@@ -15,9 +15,9 @@ base:
   lr_schedule_scheme: inverse_power   # ours: recalled
   lr_offset: 100                      # ours: recalled
   stop_criteria: iteration            # ours
-  num_iterations: 40000               # ours
+  num_iterations: 200000              # ours: a step of 1/t needs so many on the hardest split
   steps_per_epoch: 200                # ours: a pass over a shard
-  max_bits: 4e8                       # ours: over twice what SPARQ-SGD spends
+  max_bits: 4e8                       # ours
   compress_whole_model: true          # ours
   compact_indices: true               # ours
   compress_k: 10                      # ours: recalled
@@ -34,6 +34,7 @@ methods:
     local_step: 5                     # ours: recalled
     c_init: 5000                      # ours: recalled
     c_incre: 0                        # ours
+    max_bits: 1e9                     # ours: more than it spends
   CHOCO signs of top-k: {optimizer: parallel_choco_v, comm_op: compress_top_k+sign}               # ours
   CHOCO top-k: {optimizer: parallel_choco_v, comm_op: compress_top_k}                             # ours: recalled
   CHOCO sign: {optimizer: parallel_choco_v, comm_op: sign, consensus_stepsize: 0.45, max_bits: 8e8}  # ours: recalled, with bits enough to arrive
