@@ -40,7 +40,7 @@ _USUAL = {
     "extra": "extra",
     "parallel_choco": "chocosgd",
 }
-_GREYS = {"no communication": "#aaaaaa", "all-reduce": "#666666"}
+GREYS = {"no communication": "#aaaaaa", "all-reduce": "#666666"}
 
 
 @dataclass(frozen=True)
@@ -85,8 +85,8 @@ def styles_of(
         (place, shade), labels = place_of(group[0]), list(dict.fromkeys(s.label for s in group if s.label not in dots))
         rgb = tuple(part + 0.2 * shade * (1 - part if shade > 0 else part) for part in to_rgb(COLORS[place]))
         rgb = (abs(shade) / 3,) * 3 if place == 0 else rgb
-        is_grey = method in _GREYS
-        rgb = to_rgb(colors.get(method, _GREYS[method] if is_grey else rgb))
+        is_grey = method in GREYS
+        rgb = to_rgb(colors.get(method, GREYS[method] if is_grey else rgb))
         first = 1 if is_grey else 0 if method in colors else taken[place]
         taken[place] += 0 if is_grey or method in colors else len(labels)
         found |= {series.label: Style((*rgb, 0.5), ".", "") for series in group}

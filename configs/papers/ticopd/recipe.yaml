@@ -2,7 +2,7 @@ title: "TiCoPD: a constant step on label-sorted data, against CHOCO-SGD and CP-S
 source: Liu, Yau and Wai, arXiv 2501.05701. The claims are our reading of its abstract.
 stand_in:
   quick: softmax regression on 8 × 8 digits, in place of a neural network on MNIST.
-caveat: The paper's experiments were not at hand. The problem is that of its authors' scripts for FSPDA and DoCoM, with a shorter run.
+caveat: These are not the paper's experiments. The problem is that of its authors' scripts for FSPDA and DoCoM, with a shorter run.
 columns: [worst_train_objective, consensus_error, bits_transmitted]
 
 figures:

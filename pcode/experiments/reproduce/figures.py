@@ -15,12 +15,14 @@ from pcode.experiments.reproduce.recipe import Picture
 from pcode.plots.columns import title_of
 from pcode.plots.layout import PAGE, figure_layout, literal
 from pcode.plots.series import Series, facets, gather, trouble
-from pcode.plots.styles import styles_of
+from pcode.plots.styles import COLORS, GREYS, styles_of
 
 WIDE_COLUMN = 4.6  # inches: one panel, with room for the note
 
 
 def draw(picture: Picture, table: pd.DataFrame, note: str | None, readings: Sequence[Reading] = ()) -> Figure:
+    # A recipe's methods are known, so they can take the best colours, and keep them in all its figures.
+    colors = dict(zip(sorted(set(table["method"]) - GREYS.keys()), COLORS, strict=False))
     if picture.method:
         table = table[table["method"].isin(picture.method)]
     if picture.kind == "table":
@@ -32,11 +34,12 @@ def draw(picture: Picture, table: pd.DataFrame, note: str | None, readings: Sequ
     note = " ".join(filter(None, [note, "Stars mark published values." * any(marks)])) or None
     options: dict[str, Any] = {"facet": facet, "xscale": picture.xscale, "yscale": picture.yscale, "note": note}
     options |= {"title": picture.title, "width": WIDE_COLUMN if len(cells) == 1 else PAGE}
+    options["colors"] = {each.method: colors[each.method] for each in all_series if each.method in colors}
     if is_trend:
         figure = plots.trend(table, *picture.x, *picture.y, tail=picture.tail, **options)
     else:
         figure = plots.curves(table, picture.x, picture.y, **options)
-    styles = styles_of(all_series, None)
+    styles = styles_of(all_series, options["colors"])
     for panel, own in zip(figure.axes, marks, strict=False):
         for series, x, ys in own:
             style = {"color": styles[series.label].color, "markersize": 8, "markeredgecolor": "black"}
