@@ -86,6 +86,12 @@ def test_a_tiny_comparison_ranks_the_methods(pcode: Callable[..., str], tmp_path
     assert {"D-PSGD", "GNSD"} <= set(ranked)
 
 
+def test_a_method_is_placed_among_the_stored_results_of_the_suite(pcode, tmp_path):
+    pcode("suite", "gnsd", "--tasks", "least-squares", "--jobs", 1, "--out", "placed")
+    costs = pd.read_csv(tmp_path / "placed/costs.csv")
+    assert set(costs["source"]) == {"run", "stored"} and costs["method"].nunique() > 50
+
+
 def test_a_run_on_a_packaged_graph_records_where_its_code_came_from(
     pcode: Callable[..., str], prefix: Path, repository: Path, tmp_path: Path
 ) -> None:
