@@ -146,7 +146,9 @@ def test_other_settings_run_in_a_block_as_they_do_alone(flags):
     ],
 )
 def test_runs_share_a_clock_only_while_it_times_them_alike(flags, sizes):
-    _, found = assert_as_alone(siblings(DIGITS | {"bandwidth": 1e5, "compute_time": 0.01} | flags))
+    flags = DIGITS | {"bandwidth": 1e5, "compute_time": 0.01} | flags
+    points = zip((0.02, 0.05, 0.1, 0.05, 0.1), (1, 1, 1, 2, 2), strict=True)
+    _, found = assert_as_alone([plan_of(flags | {"lr": lr, "manual_seed": seed}) for lr, seed in points])
     assert found == sizes or (sizes is None and max(found) < 5)
 
 

@@ -15,7 +15,7 @@ base:
   lr_schedule_scheme: inverse_power   # ours: recalled
   lr_offset: 100                      # ours: recalled
   stop_criteria: iteration            # ours
-  num_iterations: 200000              # ours: a step of 1/t needs so many on the hardest split
+  num_iterations: 200000              # ours: well past the peak of every seed
   steps_per_epoch: 200                # ours: a pass over a shard
   max_bits: 4e8                       # ours
   compress_whole_model: true          # ours
