@@ -1,6 +1,6 @@
 """`make bench`: each speed and memory target beside what this machine measures. Keep two cores idle.
 
-python benchmarks/main.py            everything, in about 20 minutes
+python benchmarks/main.py            everything, in about 12 minutes
 python benchmarks/main.py a b        some groups
 """
 

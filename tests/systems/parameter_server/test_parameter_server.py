@@ -216,7 +216,7 @@ def test_no_step_is_applied_twice():
     plan = make_plan({"problem": regression(1), "optimizer": "parameter_server", "dtype": "float64"})
     cluster, like = Cluster(plan), torch.zeros(50, dtype=torch.float64)
     cluster._open_store = lambda engine: pcode.distributed.KeyValueStore([0], [0, 1], in_process=True)
-    cluster.gather(SimpleNamespace(problem=regression(1), shards=None, hardware=SimpleNamespace(like=like)))
+    cluster.gather(plan, SimpleNamespace(problem=regression(1), shards=None, hardware=SimpleNamespace(like=like)))
     cluster.store.push(DENSE, None, like)
     moved = []
     for step, oldest_open in [(2, 1), (2, 1), (1, 1), (3, 3), (2, 3)]:
