@@ -18,4 +18,4 @@ base:
 
 tune:
   metric: mean_train_objective
-  target: 0.323
+  target: 0.322

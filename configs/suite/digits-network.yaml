@@ -19,4 +19,4 @@ base:
 
 tune:
   metric: mean_train_objective
-  target: 0.954
+  target: 0.914
