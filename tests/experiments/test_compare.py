@@ -185,7 +185,7 @@ def test_a_hook_on_a_parameter_makes_another_problem(tmp_path, caplog):
         (["PG-EXTRA", "NIDS", "Prox-DASA", "ADMM"], {"l1_penalty": 1e-3}, CONTROLS),
         (["Mudag", "GT-SAGA", "GT-SVRG"], {"batch_size": 2}, CONTROLS),
         (["D-PSGD"], {"byzantine_ids": [1], "attack": "ipm", "aggregator": "median"}, CONTROLS[:1]),
-        (["D-PSGD", "GT-HSGD"], {"dp_clip": 1}, CONTROLS),
+        (["D-PSGD", "GT-HSGD"], {"dp_clip": 1, "dp_seed": 0}, CONTROLS),
     ],
     ids=["composite", "smooth", "attacked", "private"],
 )

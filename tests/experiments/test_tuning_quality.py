@@ -22,7 +22,10 @@ pytestmark = pytest.mark.slow
 def on_fresh_seeds(flags, settings, seeds):
     trials = run_trials(flags, [settings | {"manual_seed": seed} for seed in seeds], METRIC)
     curves = [np.array([(row["iteration"], row[METRIC]) for row in each.rows]).T for each in trials]
-    return [score(*curve) if each.status == "finished" else np.inf for each, curve in zip(trials, curves, strict=True)]
+    return [
+        score(steps, values, steps[-1]) if each.status == "finished" else np.inf
+        for each, (steps, values) in zip(trials, curves, strict=True)
+    ]
 
 
 def has_a9a():
