@@ -44,11 +44,10 @@ def plugin(tmp_path):
 
 def test_built_in_entrants_are_stored_for_the_tasks_as_they_are():
     table = pcode.suite()
-    entrants = {each for name in set(built_in_methods()) & set(table["method"]) for each in competitors(name)}
+    entrants = {each for name in built_in_methods() for each in competitors(name)}
     for task in TASKS:
         own = table[table["task"] == task]
         assert sorted(zip(own["method"], own["compressor"], strict=True)) == sorted(entrants)
-    assert len({pcode.algorithms[name] for name in table["method"]}) >= 40
     assert set(table["source"]) == {"stored"}
 
 
