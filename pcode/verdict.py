@@ -24,14 +24,21 @@ def is_in_tail(spent: Any, end: Any, steps: float, tail: float) -> Any:
     return spent >= (1 - tail - (1 - 1e-6) / max(steps, 1)) * end
 
 
-def score(spent: np.ndarray, values: np.ndarray, steps: float, tail: float = TAIL) -> Any:
+def score(spent: np.ndarray, values: np.ndarray, steps: float, tail: float = TAIL, rounds: float = 0) -> Any:
     """Return the mean of `values` over the closing share `tail` of what was spent. The last axis is the evaluations.
+
+    Bits and time are spent in `rounds`, which may be fewer than the steps. The evaluation that is due at the edge can
+    then fall short of it by up to a round, and it still counts.
 
     >>> score(np.array([0, 50, 90, 100]), np.array([[9, 5, 3, 1], [9, 9, 8, 8]]), steps=100)
     array([2., 8.])
     """
     end = spent[..., -1:]
-    counts = is_in_tail(spent, end, steps, tail) & ((spent > 0) | (end == 0)) & ~np.isnan(values)
+    counts = is_in_tail(spent, end, steps, tail)
+    if 0 < rounds < steps:
+        nearest = np.take_along_axis(spent, np.abs(spent - (1 - tail) * end).argmin(axis=-1, keepdims=True), axis=-1)
+        counts |= (spent >= nearest) & is_in_tail(spent, end, rounds, tail)
+    counts = counts & ((spent > 0) | (end == 0)) & ~np.isnan(values)
     with np.errstate(invalid="ignore", over="ignore"):
         return np.where(counts, values, 0).sum(axis=-1) / counts.sum(axis=-1)
 

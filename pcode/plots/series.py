@@ -66,7 +66,9 @@ class RunMetrics:
         if not tail or "iteration" not in self.numbers.frame:
             return self[column][-1]
         spends = self.budget in self.numbers.frame and self[self.budget][-1] > 0
-        return verdict.score(self[self.budget if spends else "iteration"], self[column], self["iteration"][-1], tail)
+        axis = self.budget if spends else "iteration"
+        rounds = self["rounds"][-1] if axis != "iteration" and "rounds" in self.numbers.frame else 0
+        return verdict.score(self[axis], self[column], self["iteration"][-1], tail, rounds)
 
     def cost_of(self, metric: str, target: float, rising: bool, axis: str, for_good: bool = False) -> float:
         """Return what the run had spent on `axis` when it reached the target, or NaN if it missed it or diverged."""

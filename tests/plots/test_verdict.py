@@ -9,7 +9,9 @@ from made_up_comparison import METHODS, METRIC, comparison, final_run
 from made_up_runs import grid, legend, line, run, table
 from scipy import stats
 
+import pcode
 from pcode import plots
+from pcode.experiments.tune.trials import Criterion
 from pcode.plots.ranking import Ranking
 from pcode.verdict import Sample, Verdict, cost_of_target, paired_gap, score
 
@@ -40,6 +42,18 @@ def test_the_same_evaluations_count_whatever_the_number_of_steps(budget, steps, 
     iterations = rounded(np.arange(11) * (steps - 0.01 * (rounded is np.ceil)) / 10)
     columns = {"iteration": iterations, "bits_transmitted": 7 * iterations, METRIC: np.arange(11.0)}
     assert plots.ranking(final_run("A", 1, 0, 1, budget).assign(**columns))[METRIC].item() == 9.5
+
+
+@pytest.mark.parametrize(("points", "counted"), [(10, 2), (20, 3)])
+@pytest.mark.parametrize("length", [{"num_iterations": 400}, {"num_iterations": 5000, "max_bits": 24_000_000}])
+def test_the_same_evaluations_count_for_a_method_that_sends_in_bursts(length, points, counted):
+    flags = {"data": "digits", "arch": "logistic_regression", "n_nodes": 8, "graph_topology": "ring"}
+    rows = pcode.run(**flags | length, optimizer="led", local_steps=7, eval_n_points=points).metrics
+    expected = pytest.approx(rows[METRIC].tail(counted).mean())
+    assert Criterion(METRIC, "bits_transmitted").judge("finished", rows.to_dict("records")).score == expected
+    frame = final_run("A", 1, 0, 1, "bits_transmitted").iloc[[0] * len(rows)].reset_index(drop=True)
+    columns = {name: rows[name] for name in ("iteration", "bits_transmitted", "rounds", METRIC)}
+    assert plots.ranking(frame.assign(**columns))[METRIC].item() == expected
 
 
 def test_the_cost_of_a_target_that_is_lost_again():

@@ -75,11 +75,13 @@ class Criterion:
         def column(name: str) -> np.ndarray:
             return np.array([row.get(name, math.nan) for row in rows], float)
 
-        values, spent = self.sign * column(self.metric), column(self.axis)
-        spent = spent if spent[-1] > 0 else column("iteration")
+        axis = self.axis if column(self.axis)[-1] > 0 else "iteration"
+        values, spent = self.sign * column(self.metric), column(axis)
+        rounds = column("rounds")[-1] if axis != "iteration" else 0
         axes = ("iteration", "bits_transmitted", "simulated_time", "epsilon")
         ends = {name: float(rows[-1][name]) for name in axes if name in rows[-1]}
-        score, start, cost = float(verdict.score(spent, values, ends["iteration"])), float(values[0]), math.nan
+        score = float(verdict.score(spent, values, ends["iteration"], rounds=rounds))
+        start, cost = float(values[0]), math.nan
         if status == "diverged" or not math.isfinite(score + values[-1]):
             return Outcome("diverged", untrained=self.sign * start, spent=ends)
         loss = score
