@@ -15,6 +15,7 @@ problems, which `python tests/test_stored_formats.py FILE.zip classes` wrote.
 `former_meanings_v1.zip` (of 1b36927) and `former_meanings_v2.zip` (of c0fd360) hold unfinished runs whose flags or
 files mean something else today, with those files, and a sweep. `expected.json` has what that release reached without a
 break, and after lengthening. `written_v1.zip` has a run with its ledger, and a supplement without its figures.
+`graph_files_v1.zip` has runs on files that 1b36927 took for plain lists of links, and where it got in 12 and 18 steps.
 """
 
 import json
@@ -202,6 +203,13 @@ def test_an_unfinished_run_keeps_its_meaning_through_every_resume(version, name,
     if expected["longer"]:
         longer = pcode.run(resume=name, num_iterations=18, **flags)
         assert distance(longer, {"parameters": expected["longer"]}) < tolerance
+
+
+@pytest.mark.parametrize("name", sorted(set(names_in(SAMPLES / "graph_files_v1.zip")) - {"expected.json", "f"}))
+def test_a_run_of_the_first_release_keeps_the_graph_that_it_read(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(extracted("graph_files_v1.zip", tmp_path))
+    for steps, expected in json.loads(Path("expected.json").read_text())[name].items():
+        assert distance(pcode.run(resume=name, num_iterations=int(steps)), expected) < 1e-9
 
 
 @pytest.mark.parametrize(

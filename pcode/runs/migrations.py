@@ -59,6 +59,21 @@ def with_former_header(record: Mapping[str, Any], settings: Settings) -> Mapping
     return {**record, "settings": record["settings"] | {"header": False}} if was_sample else record
 
 
+def has_plain_graph_file(record: Mapping[str, Any]) -> bool:
+    """Tell whether 0.1.0, which recorded no spectral gap, began this run and so read its graph file."""
+    return bool(record.get("has_plain_graph_file")) or (is_of_first_releases(record) and "spectral_gap" not in record)
+
+
+def plainly_read(path: Path) -> Topology:
+    """Read a graph file as 0.1.0 did, which took all but GraphML and GML for a matrix or a plain list of links."""
+    from pcode.textfile import read_text
+    from pcode.topology.edge_list import EdgeList
+    from pcode.topology.files import LARGEST_FILE, format_of, matrix_or_links, read_graph
+
+    text = read_text(path, LARGEST_FILE)
+    return read_graph(path) if format_of(text, path) in ("GraphML", "GML") else matrix_or_links(EdgeList(text, path))
+
+
 def former_topology(graph: Any, spectral_gap: float | None) -> Topology:
     """Convert a user's graph as the first releases did.
 

@@ -45,18 +45,29 @@ def read_graph(path: Path) -> Topology:
     if re.match(r"\s*%+MatrixMarket", text, re.IGNORECASE):
         with _reading(path, "Matrix Market"):
             return _of_array(_matrix_market(text), path, first_node=1)
-    for kind, parse, suffixes, mark in _PARSERS:
-        if suffix in suffixes or re.search(mark, text[:10_000], re.IGNORECASE):
-            with _reading(path, kind):
-                return _of_graph(parse(text), path)
+    if kind := format_of(text, path):
+        with _reading(path, kind):
+            return _of_graph(_PARSERS[kind][0](text), path)
     table = EdgeList(text, path)
     require(table.lines, f"{path} holds no links. {FORMATS}")
-    may_be_matrix = suffix not in EDGE_LIST_SUFFIXES and not table.is_certain
     if not table.is_certain and _lists_neighbours(table.lines):
         log.info("%s is read as an adjacency list: each line holds a node and then its neighbours.", path)
         return _of_graph(_adjacency_list(text), path)
+    return matrix_or_links(table)
+
+
+def format_of(text: str, path: Path) -> str | None:
+    """Name the one of `_PARSERS` that the file's suffix or content calls for."""
+    for kind, (_, suffixes, mark) in _PARSERS.items():
+        if suffix_of(path) in suffixes or re.search(mark, text[:10_000], re.IGNORECASE):
+            return kind
+    return None
+
+
+def matrix_or_links(table: EdgeList) -> Topology:
+    may_be_matrix = suffix_of(table.path) not in EDGE_LIST_SUFFIXES and not table.is_certain
     with _naming_formats():
-        return (matrix_in(table.lines, path) if may_be_matrix else None) or table.topology()
+        return (matrix_in(table.lines, table.path) if may_be_matrix else None) or table.topology()
 
 
 def _array(path: Path, suffix: str) -> Any:
@@ -163,14 +174,14 @@ def _gml(text: str) -> Any:
 
 
 # Each format has its suffixes, and a pattern by which its content is recognised.
-_PARSERS = (
-    ("GEXF", _gexf, (".gexf",), r"<gexf\b"),
-    ("GraphML", _graphml, (".graphml", ".xml"), r"\A\s*<"),
-    ("GML", _gml, (".gml",), r"(?m)^[ \t]*graph\s*\["),
-    ("Pajek", _pajek, (), r"(?m)^\s*\*vertices"),
-    ("KONECT", _konect, (), r"\A\s*%\s*(a?sym|bip)\b"),
-    ("an adjacency list", _adjacency_list, (".adjlist", ".adj"), r"\A#.*\n# GMT "),
-)
+_PARSERS = {
+    "GEXF": (_gexf, (".gexf",), r"<gexf\b"),
+    "GraphML": (_graphml, (".graphml", ".xml"), r"\A\s*<"),
+    "GML": (_gml, (".gml",), r"(?m)^[ \t]*graph\s*\["),
+    "Pajek": (_pajek, (), r"(?m)^\s*\*vertices"),
+    "KONECT": (_konect, (), r"\A\s*%\s*(a?sym|bip)\b"),
+    "an adjacency list": (_adjacency_list, (".adjlist", ".adj"), r"\A#.*\n# GMT "),
+}
 
 
 def _of_graph(graph: Any, path: Path) -> Topology:

@@ -13,7 +13,7 @@ import torch
 from pcode.compression import compressors
 from pcode.datasets import datasets
 from pcode.datasets.preparation import PREPARATIONS
-from pcode.errors import InputError, log, require
+from pcode.errors import InputError, log, require, silenced
 from pcode.models import models
 from pcode.network.aggregators import aggregators
 from pcode.network.attacks import attacks
@@ -26,6 +26,8 @@ from pcode.parameters.yaml_file import place_of
 from pcode.problems.partitions import partitions
 from pcode.problems.problem import Problem
 from pcode.registry import Registry, call_with, is_built_in
+from pcode.runs.folder import RunFolder
+from pcode.runs.migrations import former_topology, has_plain_graph_file, is_of_first_releases, plainly_read
 from pcode.topology.base import Complete
 from pcode.topology.build import fixes_node_count, graphs
 from pcode.training.attacks_and_privacy import announce_weak_defence, require_valid_combination
@@ -149,8 +151,31 @@ def make_plan(values: Mapping[str, Any], vet: Callable[[Plan], None] | None = No
     from_files = {name: place for name in RUNS_PROGRAMS if (place := place_of(values, name))}
     plan = Plan(settings, topology, parts, _used(settings, parts, objects), given, plugins, objects, from_files)
     plan = with_auto(replace(plan, implied=frozenset(implied)))
+    if settings.resume:  # The checks must judge the graph that the run goes on with.
+        plan = on_graph_as_begun(plan, RunFolder(Path(settings.resume).expanduser()).read_record())
     _require_consistent(plan)
     return plan
+
+
+def on_graph_as_begun(plan: Plan, record: Mapping[str, Any]) -> Plan:
+    """Give a run that the first releases began the graph that they made of a user's file, object or function."""
+    graph, gap = plan.objects.get("graph_topology", plan.settings.graph_topology), record.get("spectral_gap")
+    if not (is_of_first_releases(record) or record.get("has_former_graph")):
+        return plan
+    if isinstance(graph, str) and ((graphs, graph) not in plan.parts or _is_named_by_pcode(graph)):
+        return plan
+    notes = {"has_former_graph": True}
+    with silenced():  # Planning has given the notices.
+        if isinstance(graph, str) and graphs.is_file(graph) and has_plain_graph_file(record):
+            graph, notes["has_plain_graph_file"] = plainly_read(graphs.numbers_in(graph)["path"]), True
+        elif isinstance(graph, str):
+            graph = plan.build(graphs, graph)
+        former = topology_of(plan.settings, former_topology(graph, gap), plan.topology.n)
+    return replace(plan, topology=former, notes=plan.notes | notes)
+
+
+def _is_named_by_pcode(graph: str) -> bool:
+    return is_built_in(graphs[graph]) and not graphs.is_file(graph)
 
 
 def varied(plan: Plan, values: Mapping[str, float]) -> Plan | None:

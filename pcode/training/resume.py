@@ -12,19 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from pcode.errors import InputError, log, require, silenced
+from pcode.errors import InputError, log, require
 from pcode.parameters import FLAGS, Settings, result_settings
 from pcode.parameters.reading import AUTO, canonical, layered, validate, with_config
 from pcode.parameters.settings import LIMITS
-from pcode.registry import is_built_in
 from pcode.runs import checkpoints
 from pcode.runs.folder import ENDED, RunFolder
-from pcode.runs.migrations import former_topology, is_of_first_releases, with_former_header
+from pcode.runs.migrations import (
+    with_former_header,
+)
 from pcode.runs.provenance.differences import BUDGETS, differences, left_to_pcode
 from pcode.runs.provenance.identity import Identity, identify
-from pcode.topology.build import graphs
-from pcode.training.method import topology_of
-from pcode.training.plan import Plan, objects_among
+from pcode.training.plan import Plan, objects_among, on_graph_as_begun
 from pcode.training.timeline import Rates, Timeline
 
 PATHS = ("data", "test_data", "graph_topology", "data_dir", "model_dir", "device_file", "availability")
@@ -56,7 +55,7 @@ class Start:
 
     def continuing(self, plan: Plan) -> Plan:
         """Give flags their first values again, since a rule may have changed, and an unused flag may shift a draw."""
-        plan = _on_graph_as_begun(plan, self.record or {})
+        plan = on_graph_as_begun(plan, self.record or {})
         if not self.as_begun:
             return plan
         settings, open_flags = plan.settings.model_copy(update=self.as_begun), plan.open.difference(self.as_begun)
@@ -127,7 +126,7 @@ def start_in(plan: Plan, source: RunFolder, may_start_anew: bool = False) -> Sta
         start = Start(path, checkpoints.read_manifest(path))
     else:
         start = Start(*checkpoints.latest_good(source.checkpoints_path) or ())
-    identity = identify(_on_graph_as_begun(plan, record))
+    identity = identify(on_graph_as_begun(plan, record))
     found = differences(record, identity)
     if start.checkpoint and plan.settings.steps_per_epoch == start.manifest["timeline"]["steps_per_epoch"]:
         # The run has this length of epoch already, though earlier releases did not record it for a published command.
@@ -159,23 +158,6 @@ def _with_flags_as_begun(start: Start, record: Mapping[str, Any], plan: Plan, id
     left = {name: value for name, value in left_to_pcode(record, identity).items() if value != AUTO}
     auto = frozenset(left.keys() & record.get("auto", ()))
     return replace(start, as_begun=_unused_as_begun(record, plan) | left, auto=auto, record=record)
-
-
-def _on_graph_as_begun(plan: Plan, record: Mapping[str, Any]) -> Plan:
-    """Give a run that the first releases began the graph that they made of a user's file, object or function."""
-    graph, gap = plan.objects.get("graph_topology", plan.settings.graph_topology), record.get("spectral_gap")
-    if not (is_of_first_releases(record) or record.get("has_former_graph")):
-        return plan
-    if isinstance(graph, str) and ((graphs, graph) not in plan.parts or _is_named_by_pcode(graph)):
-        return plan
-    with silenced():  # Planning has given the notices.
-        graph = plan.build(graphs, graph) if isinstance(graph, str) else graph
-        former = topology_of(plan.settings, former_topology(graph, gap), plan.topology.n)
-    return replace(plan, topology=former, notes=plan.notes | {"has_former_graph": True})
-
-
-def _is_named_by_pcode(graph: str) -> bool:
-    return is_built_in(graphs[graph]) and not graphs.is_file(graph)
 
 
 def equals_unbroken_run(plan: Plan, shorter: RunFolder) -> bool:
